@@ -1,0 +1,1 @@
+"""A hardened structured-output backend for SGLang."""

@@ -1,0 +1,68 @@
+"""A constraint as the user wrote it, and as the guard has read it."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from grammar_guard.constraints.ir import Grammar
+
+Kind = Literal["json_schema", "regex", "ebnf", "structural_tag"]
+
+
+@dataclass(frozen=True)
+class Constraint:
+    kind: Kind
+    text: str
+
+    @property
+    def digest(self) -> str:
+        """Stands for the constraint in logs."""
+        return hashlib.sha256(self.text.encode("utf-8", "surrogatepass")).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class JsonStyle:
+    """The server's whitespace flags."""
+
+    any_whitespace: bool = True
+    """False: only `", "` and `": "`, as with `--constrained-json-disable-any-whitespace`."""
+    max_whitespace: int | None = None
+    """The longest run of whitespace. None leaves it to `Settings.max_whitespace`."""
+
+
+@dataclass(frozen=True)
+class NativeTag:
+    """A structural tag's `format` in xgrammar's own language.
+
+    Where a schema, regex or grammar stood, it holds `{"type": "grammar", "grammar": Grammar}`.
+    """
+
+    format: dict[str, Any]
+    equivalent: Grammar | None = None
+    """The same language in the normal form, where it can be written, for llguidance to run."""
+
+
+@dataclass(frozen=True)
+class NativeGrammar:
+    """Lark, or EBNF with xgrammar's own extensions, which xgrammar reads itself."""
+
+    dialect: Literal["lark", "ebnf"]
+    text: str
+
+
+class FinalCheck(Protocol):
+    """The rules that no mask enforces. It can be pickled, and runs in a sandbox worker."""
+
+    def __call__(self, reply: str) -> None:
+        """Raises `GuardError` with `Cause.FINAL_CHECK`, naming the rule that the reply breaks."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    form: Grammar | NativeTag | NativeGrammar
+    check: FinalCheck | None = None
+    """None where the form alone enforces every rule."""
+    deferred: tuple[str, ...] = ()
+    """The rules left to `check`, each with its place, such as `uniqueItems at /properties/a`."""

@@ -1,0 +1,77 @@
+"""The normal form of a constraint: a context-free grammar over Unicode scalar values.
+
+Regexes, GBNF and JSON schemas are all read into it, and each engine's grammar is written from it,
+so the choice of engine cannot change what a constraint means.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """Exactly this string, which may be empty."""
+
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chars:
+    """One character from inclusive ranges: sorted, disjoint, and free of surrogates."""
+
+    ranges: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Seq:
+    items: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Alt:
+    """Any one of the options. With none, it matches nothing."""
+
+    options: tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    item: Node
+    low: int
+    high: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """A rule, by its index in `Grammar.rules`. Users' names never reach an engine."""
+
+    rule: int
+
+
+@dataclass(frozen=True, slots=True)
+class Lexeme:
+    """A regular piece (no `Ref` inside) that a greedy lexer may take whole.
+
+    Its author promises that reading lexemes by longest match, among all those that the grammar
+    allows at a position, loses no sentence. It does not change the language.
+    """
+
+    item: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Both:
+    """The strings that every item matches. Only inside a `Lexeme`; only llguidance runs it."""
+
+    items: tuple[Node, ...]
+
+
+Node = Text | Chars | Seq | Alt | Repeat | Ref | Lexeme | Both
+
+
+@dataclass(frozen=True, slots=True)
+class Grammar:
+    """Rule 0 is the root."""
+
+    rules: tuple[Node, ...]

@@ -1,0 +1,55 @@
+"""The ways in which a request can fail, and the HTTP status of each."""
+
+from __future__ import annotations
+
+from enum import Enum
+from http import HTTPStatus
+
+
+class Cause(Enum):
+    """Why a request failed. The value is the label in messages, logs and metrics."""
+
+    INVALID_CONSTRAINT = "invalid_constraint"
+    UNSATISFIABLE = "unsatisfiable"
+    UNSUPPORTED = "unsupported"
+    LIMIT = "limit"
+    BUSY = "busy"
+    DEAD_END = "dead_end"
+    MATCH_BUDGET = "match_budget"
+    FINAL_CHECK = "final_check"
+    REJECTED_TOKEN = "rejected_token"
+    BAD_LOGITS = "bad_logits"
+    BAD_TOKEN_ID = "bad_token_id"
+    INTERNAL = "internal"
+
+    @property
+    def status(self) -> HTTPStatus:
+        if self is Cause.BUSY:
+            return HTTPStatus.TOO_MANY_REQUESTS
+        if self in _SERVER_FAULTS:
+            return HTTPStatus.INTERNAL_SERVER_ERROR
+        return HTTPStatus.BAD_REQUEST
+
+
+_SERVER_FAULTS = {Cause.REJECTED_TOKEN, Cause.BAD_LOGITS, Cause.BAD_TOKEN_ID, Cause.INTERNAL}
+
+
+class GuardError(Exception):
+    """One request's failure.
+
+    `detail` goes to the client. It names the cause and its place (a JSON pointer, or a line and
+    column), and holds neither a C++ path nor a copy of the constraint.
+    """
+
+    def __init__(self, cause: Cause, detail: str) -> None:
+        super().__init__(cause, detail)
+        self.cause = cause
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+def over_limit(what: str, setting: str, value: float) -> GuardError:
+    """The refusal for passing a limit. `setting` is a field of `Settings`."""
+    return GuardError(Cause.LIMIT, f"{what} (limit: GRAMMAR_GUARD_{setting.upper()}={value})")

@@ -1,0 +1,89 @@
+"""Every limit and switch, with its unit and default. Field `x` is set by `GRAMMAR_GUARD_X`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+_PREFIX = "GRAMMAR_GUARD_"
+_SWITCH = {"on": True, "1": True, "true": True, "off": False, "0": False, "false": False}
+
+
+@dataclass(frozen=True)
+class Settings:
+    # What a constraint means.
+    max_whitespace: int = 64
+    """Characters in one run of JSON whitespace, unless the server's own flag sets it."""
+    max_number_digits: int = 40
+    """Digits before, and after, the point of an open number. A 128-bit integer has 39."""
+    mask_only: bool = False
+    """Refuse a constraint with a rule that only the final check can enforce."""
+
+    # The size of a constraint.
+    max_constraint_bytes: int = 4 << 20
+    """Length of its text in UTF-8."""
+    max_depth: int = 128
+    """Levels of nesting in a schema, regex or grammar."""
+    max_ref_depth: int = 512
+    """Links in the longest chain of `$ref`s or of rules. The engines recurse along these."""
+    max_grammar_nodes: int = 1_000_000
+    """Nodes in the grammar that it expands to."""
+
+    # The sandbox.
+    workers: int = 4
+    """Worker processes for each scheduler, at most. Fewer where there are few CPUs."""
+    compile_seconds: float = 10.0
+    """CPU time for a worker to read, compile and try one constraint."""
+    check_seconds: float = 1.0
+    """CPU time for a worker to run the final check of one reply."""
+    worker_memory_mb: int = 2048
+    """Memory that a worker may take beyond its size when idle."""
+    max_pending: int = 512
+    """Distinct constraints waiting to be compiled."""
+    failure_memory: int = 1024
+    """Later constrained requests for which a failed compile is remembered."""
+
+    # Matching.
+    step_seconds: float = 0.05
+    """CPU time that one token's mask may take without drawing on the match budget."""
+    match_seconds: float = 1.0
+    """The match budget: CPU time that one request's masks may take above `step_seconds`."""
+    cache_mb: int = 512
+    """Compiled grammars kept by each scheduler."""
+    mask_cache_mb: int = 256
+    """Masks and parser states kept by each scheduler. 0 turns their reuse off."""
+
+    @classmethod
+    def from_env(cls, env: Mapping[str, str] = os.environ) -> Settings:
+        """Raises `ValueError` for a variable that is misspelt or has a bad value."""
+        defaults = {_PREFIX + f.name.upper(): f for f in fields(cls)}
+        values = {}
+        for name, text in env.items():
+            if not name.startswith(_PREFIX):
+                continue
+            if name not in defaults:
+                raise ValueError(f"{name} is not a setting; there are: {', '.join(defaults)}")
+            values[defaults[name].name] = _parse(name, text, type(defaults[name].default))
+        return cls(**values)  # type: ignore[arg-type]
+
+
+def guard_enabled(env: Mapping[str, str] = os.environ) -> bool:
+    """False under `GRAMMAR_GUARD=off`, which gives stock SGLang."""
+    return bool(_parse("GRAMMAR_GUARD", env.get("GRAMMAR_GUARD") or "on", bool))
+
+
+def _parse(name: str, text: str, kind: type) -> float:
+    if kind is bool:
+        if text.strip().lower() not in _SWITCH:
+            raise ValueError(f"{name} must be on or off, not {text!r}")
+        return _SWITCH[text.strip().lower()]
+    try:
+        value = kind(text)
+    except ValueError:
+        value = -1
+    if not 0 <= value < math.inf:
+        wanted = "a whole number" if kind is int else "a number"
+        raise ValueError(f"{name} must be {wanted}, zero or more, not {text!r}")
+    return value
