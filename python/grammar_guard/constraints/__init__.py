@@ -1,0 +1,1 @@
+"""Reads what the user wrote into a normal form."""
