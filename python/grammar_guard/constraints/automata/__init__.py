@@ -1,0 +1,17 @@
+"""Finite automata for nodes without a `Ref`. Each call draws on a `Budget` or raises `TooLarge`."""
+
+from grammar_guard.constraints.automata.budget import Budget, TooLarge
+from grammar_guard.constraints.automata.dfa import Dfa, complement, difference, intersection
+from grammar_guard.constraints.automata.expression import to_node
+from grammar_guard.constraints.automata.nfa import to_dfa
+
+__all__ = [
+    "Budget",
+    "Dfa",
+    "TooLarge",
+    "complement",
+    "difference",
+    "intersection",
+    "to_dfa",
+    "to_node",
+]

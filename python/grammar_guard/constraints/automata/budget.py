@@ -1,0 +1,23 @@
+"""A bound on work. It counts steps rather than time, so that every rank gives up alike."""
+
+from __future__ import annotations
+
+
+class TooLarge(Exception):
+    """The automaton or its expression outgrew the budget. Callers fall back on a cheaper way."""
+
+
+class Budget:
+    """A step is roughly a microsecond."""
+
+    def __init__(self, steps: int = 200_000, within: Budget | None = None) -> None:
+        self._left = steps
+        self._within = within
+
+    def spend(self, steps: int) -> None:
+        if steps > self._left:
+            self._left = 0
+            raise TooLarge
+        self._left -= steps
+        if self._within is not None:
+            self._within.spend(steps)

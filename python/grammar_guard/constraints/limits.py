@@ -1,0 +1,71 @@
+"""The limits on a grammar's size and shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from grammar_guard.constraints.ir import Grammar, Node
+from grammar_guard.constraints.walk import fold_all, refs
+from grammar_guard.errors import GuardError, over_limit
+from grammar_guard.settings import Settings
+
+# One level of a constraint becomes several of nodes: a repeat of a choice of sequences, and so on.
+_NODES_PER_LEVEL = 8
+_SPARE_LEVELS = 16
+
+
+def too_deep(settings: Settings, place: str = "") -> GuardError:
+    return over_limit(
+        f"the constraint is nested too deeply{place}", "max_depth", settings.max_depth
+    )
+
+
+def too_large(settings: Settings) -> GuardError:
+    what = "the constraint expands to too large a grammar"
+    return over_limit(what, "max_grammar_nodes", settings.max_grammar_nodes)
+
+
+def max_node_depth(settings: Settings) -> int:
+    return _NODES_PER_LEVEL * (settings.max_depth + _SPARE_LEVELS)
+
+
+def check_limits(grammar: Grammar, settings: Settings) -> None:
+    shapes = fold_all(grammar.rules, _size_and_depth)
+    if sum(size for size, _ in shapes) > settings.max_grammar_nodes:
+        raise too_large(settings)
+    if max(depth for _, depth in shapes) > max_node_depth(settings):
+        raise too_deep(settings)
+    check_chain([refs(rule) for rule in grammar.rules], settings)
+
+
+def check_chain(links: Sequence[Sequence[int]], settings: Settings) -> None:
+    """`links[rule]` are the rules that it names. A link that closes a cycle does not count."""
+    lengths: dict[int, int] = {}
+    for rule in rule_order(links):
+        lengths[rule] = max((lengths.get(link, -1) + 1 for link in links[rule]), default=0)
+    if lengths[0] > settings.max_ref_depth:
+        what = f"the grammar has a chain of {lengths[0]} rules"
+        raise over_limit(what, "max_ref_depth", settings.max_ref_depth)
+
+
+def rule_order(links: Sequence[Sequence[int]]) -> list[int]:
+    """What 0 reaches, each after those that it links to, except where that closes a cycle."""
+    order = []
+    seen = {0}
+    stack = [(0, iter(links[0]))]
+    while stack:
+        for link in stack[-1][1]:
+            if link not in seen:
+                seen.add(link)
+                stack.append((link, iter(links[link])))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order
+
+
+def _size_and_depth(_: Node, parts: list[tuple[int, int]]) -> tuple[int, int]:
+    if not parts:
+        return 1, 1
+    sizes, depths = zip(*parts, strict=True)
+    return 1 + sum(sizes), 1 + max(depths)

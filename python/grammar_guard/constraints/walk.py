@@ -1,0 +1,121 @@
+"""Walks over nodes that take a shared part once and use no stack, however deep the node is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from grammar_guard.constraints import build
+from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
+
+T = TypeVar("T")
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Seq | Both):
+        return node.items
+    if isinstance(node, Alt):
+        return node.options
+    if isinstance(node, Repeat | Lexeme):
+        return (node.item,)
+    return ()
+
+
+def postorder(*roots: Node) -> Iterator[Node]:
+    """Each distinct object under the roots, after its children. It does not follow a `Ref`."""
+    seen: set[int] = set()
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while stack:
+        for child in stack[-1][1]:
+            if id(child) in seen:
+                continue
+            seen.add(id(child))
+            if below := children(child):
+                stack.append((child, iter(below)))
+                break
+            yield child
+        else:
+            if (parent := stack.pop()[0]) is not None:
+                yield parent
+
+
+def fold_all(roots: Sequence[Node], combine: Callable[[Node, list[T]], T]) -> list[T]:
+    """For each root, `combine(node, its children's values)`."""
+    values: dict[int, T] = {}
+    for node in postorder(*roots):
+        values[id(node)] = combine(node, [values[id(child)] for child in children(node)])
+    return [values[id(root)] for root in roots]
+
+
+def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
+    return fold_all((root,), combine)[0]
+
+
+def rebuild(node: Node, parts: Sequence[Node]) -> Node:
+    """The node with other children, simplified; the same object if they are the same."""
+    if all(
+        new is old and not build.is_nothing(new)
+        for new, old in zip(parts, children(node), strict=True)
+    ):
+        return node
+    if isinstance(node, Seq):
+        return build.seq(*parts)
+    if isinstance(node, Alt):
+        return build.alt(*parts)
+    if isinstance(node, Repeat):
+        return build.repeat(parts[0], node.low, node.high)
+    return build.lexeme(parts[0]) if isinstance(node, Lexeme) else build.both(*parts)
+
+
+def transform(root: Node, change: Callable[[Node], Node]) -> Node:
+    """Applies `change` to every node, from the leaves up."""
+    return fold(root, lambda node, parts: change(rebuild(node, parts)))
+
+
+def refs(root: Node) -> list[int]:
+    return [node.rule for node in postorder(root) if isinstance(node, Ref)]
+
+
+def size(root: Node) -> int:
+    """Nodes when written out in full, with a shared part counted at each use."""
+    return fold(root, lambda _, sizes: 1 + sum(sizes))
+
+
+def depth(root: Node) -> int:
+    return fold(root, lambda _, depths: 1 + max(depths, default=0))
+
+
+def reverse(root: Node) -> Node:
+    """Matches the same strings backwards."""
+
+    def flip(node: Node, parts: list[Node]) -> Node:
+        if isinstance(node, Text):
+            return Text(node.value[::-1])
+        return build.seq(*parts[::-1]) if isinstance(node, Seq) else rebuild(node, parts)
+
+    return fold(root, flip)
+
+
+def length_bounds(root: Node) -> tuple[int, int | None]:
+    """Bounds on a match's characters; they are reached unless there is a `Ref` or a `Both`."""
+    return fold(root, _length_bounds)
+
+
+def _length_bounds(node: Node, parts: list[tuple[int, int | None]]) -> tuple[int, int | None]:
+    if isinstance(node, Text):
+        return len(node.value), len(node.value)
+    if isinstance(node, Chars):
+        return 1, 1
+    if isinstance(node, Ref):
+        return 0, None
+    lows = [low for low, _ in parts]
+    highs = [high for _, high in parts if high is not None]
+    bounded = len(highs) == len(parts)
+    if isinstance(node, Alt):
+        return min(lows, default=0), max(highs, default=0) if bounded else None
+    if isinstance(node, Both):
+        return max(lows), min(highs, default=None)
+    if isinstance(node, Repeat):
+        most = highs[0] * node.high if bounded and node.high is not None else None
+        return lows[0] * node.low, most
+    return sum(lows), sum(highs) if bounded else None
