@@ -1,2 +1,21 @@
 cmake_minimum_required(VERSION 3.18)
 project(grammar_guard_kernel LANGUAGES CXX)
+
+# tvm-ffi's C ABI is the only one that the library depends on: not Python's, and not torch's.
+find_package(Python COMPONENTS Interpreter REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -m tvm_ffi.config --cmakedir
+  OUTPUT_VARIABLE tvm_ffi_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE
+)
+find_package(tvm_ffi CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS csrc/*.cc)
+add_library(grammar_guard_kernel MODULE ${sources})
+target_link_libraries(grammar_guard_kernel PRIVATE tvm_ffi::header tvm_ffi::shared)
+# No -march: each SIMD routine names its own instruction set, and is chosen at run time.
+target_compile_options(grammar_guard_kernel PRIVATE -Wall -Wextra)
+set_target_properties(
+  grammar_guard_kernel PROPERTIES
+  PREFIX lib SUFFIX .so CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+)
+install(TARGETS grammar_guard_kernel LIBRARY DESTINATION grammar_guard_kernel)

@@ -1,0 +1,52 @@
+"""The kernels in plain torch: what the others must equal, and the fallback on any device."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from grammar_guard_kernel.status import EMPTY, NOT_FINITE
+
+
+class TorchKernel:
+    name = "torch"
+
+    def apply(
+        self,
+        logits: torch.Tensor,
+        bitmask: torch.Tensor,
+        rows: torch.Tensor | None,
+        status: torch.Tensor | None,
+    ) -> torch.Tensor:
+        status = new_status(logits) if status is None else status
+        chosen = slice(None) if rows is None else rows.long()
+        values = logits[chosen]
+        values.masked_fill_(~_unpack(bitmask, logits.shape[1]), -math.inf)
+        empty = (values == -math.inf).all(dim=1)
+        values[:, 0].masked_fill_(empty, 0.0)
+        if rows is not None:
+            logits[chosen] = values
+        status[chosen] = status[chosen].masked_fill(empty & (status[chosen] == 0), EMPTY)
+        return status
+
+    def screen(self, logits: torch.Tensor, status: torch.Tensor | None) -> torch.Tensor:
+        status = new_status(logits) if status is None else status
+        highest = logits.amax(dim=1)  # NaN wherever the row has one.
+        broken = ~highest.isfinite()
+        logits.masked_fill_(broken[:, None], -math.inf)
+        logits[:, 0].masked_fill_(broken, 0.0)
+        status.masked_fill_((highest == -math.inf) & (status == 0), EMPTY)
+        return status.masked_fill_(broken & (status == 0), NOT_FINITE)
+
+
+def new_status(logits: torch.Tensor) -> torch.Tensor:
+    return torch.zeros(logits.shape[0], dtype=torch.int32, device=logits.device)
+
+
+def _unpack(bitmask: torch.Tensor, width: int) -> torch.Tensor:
+    shifts = torch.arange(32, dtype=torch.int32, device=bitmask.device)
+    bits = ((bitmask[:, :, None] >> shifts) & 1).flatten(1)[:, :width]
+    allowed = torch.zeros(bitmask.shape[0], width, dtype=torch.bool, device=bitmask.device)
+    allowed[:, : bits.shape[1]] = bits
+    return allowed

@@ -1,0 +1,7 @@
+"""What a kernel reports of a row of logits; 0 means fine. csrc/logits.h has the same values."""
+
+EMPTY = 1
+"""Every logit was -inf."""
+
+NOT_FINITE = 2
+"""A logit was NaN or +inf."""
