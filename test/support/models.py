@@ -1,0 +1,125 @@
+"""Tiny random models with Llama 3's vocabulary, built once into the user's cache folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from support.vocabularies import tokenizer_dir
+
+VOCAB_SIZE = 128_256
+EOS_IDS = (128_001, 128_008, 128_009)
+
+_HIDDEN = 32
+_CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "vocab_size": VOCAB_SIZE,
+    "hidden_size": _HIDDEN,
+    "intermediate_size": 2 * _HIDDEN,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "hidden_act": "silu",
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500_000.0,
+    "tie_word_embeddings": False,
+    "bos_token_id": 128_000,
+    "eos_token_id": EOS_IDS,
+    "dtype": "float32",
+    "transformers_version": "5.0.0",  # Without it, the tokenizer is taken for a faulty Mistral one.
+}
+
+Weights = dict[str, np.ndarray]
+
+
+def tiny_llama3() -> Path:
+    """Two layers, in float32. Logits have a deviation of about 1, so `logit_bias` steers it."""
+    return _cached("tiny-llama3", _CONFIG, _target)
+
+
+def tiny_draft() -> Path:
+    """A STANDALONE draft for `tiny_llama3`: its first layer alone."""
+    return _cached("tiny-draft", _CONFIG | {"num_hidden_layers": 1}, _first_layer)
+
+
+def tiny_eagle_draft() -> Path:
+    """An EAGLE draft for `tiny_llama3`, which approximates its first layer."""
+    config = _CONFIG | {"num_hidden_layers": 1, "architectures": ["LlamaForCausalLMEagle"]}
+    return _cached("tiny-eagle-draft", config, _eagle)
+
+
+def _target() -> Weights:
+    rng = np.random.default_rng(0)
+
+    def matrix(rows: int, columns: int, gain: float) -> np.ndarray:
+        return rng.standard_normal((rows, columns), np.float32) * (gain / columns**0.5)
+
+    ones = np.ones(_HIDDEN, np.float32)
+    weights = {
+        "model.embed_tokens.weight": matrix(VOCAB_SIZE, _HIDDEN, _HIDDEN**0.5),
+        "model.norm.weight": ones,
+        "lm_head.weight": matrix(VOCAB_SIZE, _HIDDEN, 1),
+    }
+    # Attention is sharp, so that a wrong mask or cache slot changes the output. The second layer
+    # is weak, so that a draft made of the first is right about half of the time.
+    for index, gain in enumerate((0.6, 0.15)):
+        layer = {
+            "input_layernorm": ones,
+            "self_attn.q_proj": matrix(_HIDDEN, _HIDDEN, 1.5),
+            "self_attn.k_proj": matrix(_HIDDEN // 2, _HIDDEN, 1.5),
+            "self_attn.v_proj": matrix(_HIDDEN // 2, _HIDDEN, 1),
+            "self_attn.o_proj": matrix(_HIDDEN, _HIDDEN, gain),
+            "post_attention_layernorm": ones,
+            "mlp.gate_proj": matrix(2 * _HIDDEN, _HIDDEN, 1),
+            "mlp.up_proj": matrix(2 * _HIDDEN, _HIDDEN, 1),
+            "mlp.down_proj": matrix(_HIDDEN, 2 * _HIDDEN, gain),
+        }
+        weights |= {f"model.layers.{index}.{name}.weight": w for name, w in layer.items()}
+    return weights
+
+
+def _first_layer() -> Weights:
+    return {name: w for name, w in _target().items() if ".layers.1." not in name}
+
+
+def _eagle() -> Weights:
+    # EAGLE's first layer has no input norm, which suits embeddings of about unit size. Its input
+    # is the embedding, which `fc` passes on, beside the target's hidden state, which `fc` drops.
+    weights = {
+        name.removeprefix("model."): w
+        for name, w in _target().items()
+        if ".layers.0." in name and "input_layernorm" not in name
+    }
+    weights["fc.weight"] = np.eye(_HIDDEN, 2 * _HIDDEN, dtype=np.float32)
+    weights["fc.bias"] = np.zeros(_HIDDEN, np.float32)
+    return weights
+
+
+def _cached(name: str, config: dict, weights: Callable[[], Weights]) -> Path:
+    tokenizer = tokenizer_dir("llama3")
+    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
+    folder = tokenizer.parent.parent / "models" / f"{name}-{recipe}"
+    if folder.exists():
+        return folder
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        built = shutil.copytree(tokenizer, Path(scratch) / name)
+        (built / "config.json").write_text(json.dumps(config, indent=2))
+        ids = {key: config[key] for key in ("bos_token_id", "eos_token_id")}
+        (built / "generation_config.json").write_text(json.dumps(ids))
+        save_file(weights(), built / "model.safetensors", {"format": "pt"})
+        try:
+            built.rename(folder)
+        except OSError:
+            if not folder.exists():  # Otherwise another process was quicker.
+                raise
+    return folder
