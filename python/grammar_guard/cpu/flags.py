@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import socket
+from importlib import metadata
 from typing import Any
 
 ATTENTION = "torch_native"
+ALGORITHMS = ("EAGLE", "EAGLE3", "STANDALONE", "NGRAM")
 
 _SMALL_MODEL = 10**9
 """Parameters."""
@@ -30,7 +32,13 @@ _SERVED: dict[str, tuple[Any, ...]] = {
     "sampling_backend": ("pytorch",),
     "kv_cache_dtype": ("auto",),
     "quantization": (),
-    "speculative_algorithm": (),
+    "speculative_algorithm": ALGORITHMS,
+    "speculative_draft_attention_backend": (ATTENTION,),
+    "speculative_accept_threshold_single": (1.0,),
+    "speculative_accept_threshold_acc": (1.0,),
+    "speculative_use_rejection_sampling": (),
+    "enable_multi_layer_eagle": (),
+    "enable_deterministic_inference": (),
     "enable_torch_compile": (),
     "enable_memory_saver": (),
     "enable_hierarchical_cache": (),
@@ -53,18 +61,28 @@ def supply(args: Any) -> None:
 
     # The schedulers inherit these. Spinning OpenMP threads starve the server's other processes.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("SGLANG_NATIVE_MOVE_KV_CACHE", "1")
     if args.nnodes == 1 and "lo" in dict(socket.if_nameindex()).values():
         # Gloo otherwise binds to whatever the host name resolves to, if it resolves at all.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 
 
 def _refuse_unserved(args: Any) -> None:
+    if args.speculative_algorithm and (release := metadata.version("sglang")).startswith("0."):
+        raise ValueError(
+            f"The portable CPU platform cannot serve --speculative-algorithm "
+            f"{args.speculative_algorithm} on SGLang {release} (it needs 1.0)."
+        )
     for name, served in _SERVED.items():
         value = getattr(args, name, None)
-        if value and value not in served:
+        if value is not None and value is not False and _folded(value) not in map(_folded, served):
             flag = "--" + name.replace("_", "-") + ("" if value is True else f" {value}")
             hint = f" (it serves {', '.join(map(str, served))})" if served else ""
             raise ValueError(f"The portable CPU platform cannot serve {flag}{hint}.")
+
+
+def _folded(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 def _model_config(args: Any) -> dict[str, Any]:

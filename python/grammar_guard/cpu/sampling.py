@@ -23,10 +23,10 @@ def sample(
 ) -> torch.Tensor:
     """The host's `sampling_from_probs_torch`. Its releases spell the seeds in two ways."""
     seeds = sampling_seed if sampling_seeds is None else sampling_seeds
-    if _fails_in_stock(probs):
+    if seeds is None and _fails_in_stock(probs):
         return original(probs, seeds, positions)
     rows = zip(_rows(probs), _generators(len(probs), seeds, positions), strict=True)
-    return torch.tensor([_draw(row, rng) for row, rng in rows], dtype=torch.int32)
+    return torch.tensor([draw(row, rng) for row, rng in rows], dtype=torch.int32)
 
 
 def sample_truncated(
@@ -41,7 +41,7 @@ def sample_truncated(
     **options: Any,
 ) -> Any:
     """The host's `top_k_top_p_min_p_sampling_from_probs_torch`."""
-    if _fails_in_stock(probs):
+    if seeds is None and _fails_in_stock(probs):
         return original(probs, top_ks, top_ps, min_ps, need_min_p, seeds, positions, **options)
     rows = _rows(probs)
     limits = list(zip(top_ks.tolist(), top_ps.tolist(), min_ps.tolist(), strict=True))
@@ -58,12 +58,21 @@ def sample_truncated(
     return tokens, weights, ids.int(), kept[torch.arange(len(kept)), tokens]
 
 
-def sample_seeded(
-    logprobs: torch.Tensor, seed: torch.Tensor, positions: torch.Tensor
-) -> torch.Tensor:
-    """The host's `multinomial_with_seed`."""
-    rows = zip(_rows(logprobs.softmax(-1)), _generators(len(seed), seed, positions), strict=True)
-    return torch.tensor([_draw(row, rng) for row, rng in rows]).view(-1, 1)
+def renorm_top_k(probs: torch.Tensor, top_ks: torch.Tensor) -> torch.Tensor:
+    return _renorm(probs, [(top_k, 1.0) for top_k in top_ks.tolist()])
+
+
+def renorm_top_p(probs: torch.Tensor, top_ps: torch.Tensor) -> torch.Tensor:
+    return _renorm(probs, [(probs.shape[1], top_p) for top_p in top_ps.tolist()])
+
+
+def _renorm(probs: torch.Tensor, limits: list[tuple[int, float]]) -> torch.Tensor:
+    result = probs.clone()
+    for row, (top_k, top_p) in zip(result.numpy(), limits, strict=True):
+        if top_k < len(row) or top_p < 1:
+            kept = truncate(row, top_k, top_p)
+            np.divide(kept, kept.sum(), out=row)
+    return result
 
 
 def truncate(row: np.ndarray, top_k: int, top_p: float, min_p: float = 0.0) -> np.ndarray:
@@ -87,7 +96,7 @@ def _draw_truncated(
         return int(row.argmax())
     # A first draw from the whole row mostly survives the limits, and then nothing is sorted.
     # Keeping it when it does, and otherwise drawing from the survivors, is exact.
-    token = _draw(row, rng)
+    token = draw(row, rng)
     if top_k >= len(row) and top_p >= 1 and min_p <= 0:
         return token
     ahead = row >= row[token]
@@ -98,10 +107,10 @@ def _draw_truncated(
         and row[token] >= row.max() * min_p
     ):
         return token
-    return _draw(truncate(row, top_k, top_p, min_p), rng)
+    return draw(truncate(row, top_k, top_p, min_p), rng)
 
 
-def _draw(row: np.ndarray, rng: np.random.Generator) -> int:
+def draw(row: np.ndarray, rng: np.random.Generator) -> int:
     """Picks a block of tokens, then a token in it."""
     start = _BLOCK * _race(np.add.reduceat(row, np.arange(0, len(row), _BLOCK)), rng)
     return start + _race(row[start : start + _BLOCK], rng)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from grammar_guard import hooks
-from grammar_guard.cpu import flags, sampling
+from grammar_guard.cpu import flags, prompts, sampling, slots, trees
 from grammar_guard.hooks import Hook
 
 _POOL_TOKENS = 32_768
 _POOL_SHARE = 0.25
+_OPS = "sglang.kernels.ops.speculative"
 
 
 def _instead(stand_in: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,7 +32,10 @@ def _supply_flags(original: Callable[..., None], server_args: Any) -> None:
 
 
 def _prepare_scheduler(**_: Any) -> None:
-    from sglang.srt.runtime_context import get_parallel
+    from sglang.srt.layers.attention.attention_registry import register_attention_backend
+    from sglang.srt.runtime_context import get_parallel, get_spec
+
+    from grammar_guard.cpu.attention import Attention
 
     if "OMP_NUM_THREADS" not in os.environ:
         parallel = get_parallel()
@@ -36,7 +43,37 @@ def _prepare_scheduler(**_: Any) -> None:
         torch.set_num_threads(max(1, torch.get_num_threads() // max(1, ranks)))
     # The host compiles small helpers on first use, which needs a C++ compiler and stalls a batch.
     torch.compiler.set_stance("force_eager")
+    # Under the host's own name, because it picks its other torch fallbacks by that name.
+    register_attention_backend(flags.ATTENTION)(Attention)
     hooks.apply(SCHEDULER)
+    if get_spec().speculative_algorithm:
+        _fill_missing_kernels()
+        hooks.apply(SPECULATION)
+
+
+def _fill_missing_kernels() -> None:
+    """Supplies the kernels that the host leaves undefined here, so that no hook can wrap them."""
+    verify = importlib.import_module("sglang.srt.speculative.eagle_utils")
+    for name, stand_in in _VERIFY_KERNELS.items():
+        if not hasattr(verify, name):
+            raise hooks.HookError(f"cannot supply {verify.__name__}.{name}: it has moved")
+        setattr(verify, name, stand_in)
+
+    # NGRAM imports its kernel as it loads. The stub does not stay, lest others find an sgl_kernel.
+    stub = types.ModuleType("sgl_kernel.speculative")
+    vars(stub)["reconstruct_indices_from_tree_mask"] = trees.reconstruct
+    sys.modules[stub.__name__] = stub
+    try:
+        importlib.import_module(f"{_OPS}.reconstruct_tree")
+    finally:
+        del sys.modules[stub.__name__]
+
+
+def _draft_decode_backend(factory: Any) -> Any:
+    from grammar_guard.cpu.attention import DraftAttention
+
+    steps = factory.speculative_num_steps
+    return DraftAttention(factory.draft_model_runner, factory.topk, steps) if steps > 1 else None
 
 
 def _size_pool(original: Callable[..., Any], configurator: Any, budget: int, **kwargs: Any) -> Any:
@@ -54,6 +91,16 @@ STARTUP = (
         "sglang.srt.arg_groups.serving_hook.handle_missing_default_values",
         _supply_flags,
         "The host picks a device and a backend before it asks the platform for its defaults.",
+    ),
+    Hook(
+        "sglang.srt.arg_groups.speculative_hook._disable_overlap_schedule_for_cpu",
+        _instead(lambda _server_args: None),
+        "The host turns the overlap loop off for speculation on a CPU.",
+    ),
+    Hook(
+        "sglang.srt.managers.tokenizer_manager.TokenizerManager._validate_one_request",
+        prompts.validate,
+        "The host lets a prompt with an unknown id reach the embedding, which raises.",
     ),
     Hook(
         "sglang.srt.distributed.bootstrap._bind_threads_if_cpu",
@@ -74,18 +121,52 @@ SCHEDULER = (
         "The host gives the KV pool nearly all of the device's memory, which here is shared.",
     ),
     Hook(
-        "sglang.srt.layers.sampler.multinomial_with_seed",
-        _instead(sampling.sample_seeded),
-        "Seeded sampling hashes in sgl_kernel.",
-    ),
-    Hook(
         "sglang.srt.layers.sampler.sampling_from_probs_torch",
         sampling.sample,
-        "The host draws a random number for every token of the vocabulary.",
+        "The host draws a number for every token, and a seeded one in sgl_kernel.",
     ),
     Hook(
         "sglang.srt.layers.sampler.top_k_top_p_min_p_sampling_from_probs_torch",
         sampling.sample_truncated,
-        "The host sorts the whole vocabulary of every row.",
+        "The host sorts the whole vocabulary of every row, and needs sgl_kernel for a seed.",
+    ),
+)
+
+_GPU_KERNELS: dict[str, Callable[..., Any]] = {
+    f"{_OPS}.spec_tree.build_tree_kernel_efficient_func": trees.build,
+    f"{_OPS}.spec_tree.verify_tree_greedy_func": trees.verify_greedy,
+    f"{_OPS}.eagle.fill_bonus_tokens_func": trees.bonus_tokens,
+    f"{_OPS}.eagle.fill_accept_out_cache_loc_func": slots.pack_accepted,
+    f"{_OPS}.cache_locs.fill_front_out_cache_loc_func": slots.pack_front,
+    f"{_OPS}.cache_locs.assign_draft_cache_locs_contiguous_func": slots.read_for_draft,
+    f"{_OPS}.gather_spec_extras.gather_spec_extras": slots.gather_rows,
+    "sglang.srt.mem_cache.allocation.assign_req_to_token_pool_func": slots.write,
+}
+
+_VERIFY_KERNELS = {
+    "tree_speculative_sampling_target_only": trees.verify_sampled,
+    "top_k_renorm_prob": sampling.renorm_top_k,
+    "top_p_renorm_prob": sampling.renorm_top_p,
+}
+
+SPECULATION = (
+    Hook(
+        "sglang.srt.speculative.draft_utils.DraftBackendFactory.create_decode_backend",
+        _instead(_draft_decode_backend),
+        "The host has no torch attention for the steps of a draft.",
+    ),
+    Hook(
+        "sglang.srt.speculative.draft_utils.DraftBackendFactory.create_draft_extend_backend",
+        _instead(lambda _factory: None),
+        "The host refuses torch attention here. Given None, the draft model uses its own backend.",
+    ),
+    Hook(
+        "sglang.srt.mem_cache.memory_pool.MHATokenToKVPool._init_kv_copy_and_warmup",
+        _instead(lambda _pool: None),
+        "The host warms up its Triton copy even when told to move the cache with torch.",
+    ),
+    *(
+        Hook(target, _instead(stand_in), "The host has only a GPU kernel or sgl_kernel's.")
+        for target, stand_in in _GPU_KERNELS.items()
     ),
 )
