@@ -53,3 +53,10 @@ class GuardError(Exception):
 def over_limit(what: str, setting: str, value: float) -> GuardError:
     """The refusal for passing a limit. `setting` is a field of `Settings`."""
     return GuardError(Cause.LIMIT, f"{what} (limit: GRAMMAR_GUARD_{setting.upper()}={value})")
+
+
+def as_guard_error(error: BaseException) -> GuardError:
+    """Any other exception is our fault. Its text may quote the constraint, so it is left out."""
+    if isinstance(error, GuardError):
+        return error
+    return GuardError(Cause.INTERNAL, f"the grammar backend failed with {type(error).__name__}")

@@ -34,7 +34,7 @@ class Settings:
     # The sandbox.
     workers: int = 4
     """Worker processes for each scheduler, at most. Fewer where there are few CPUs."""
-    compile_seconds: float = 10.0
+    compile_seconds: float = 5.0
     """CPU time for a worker to read, compile and try one constraint."""
     check_seconds: float = 1.0
     """CPU time for a worker to run the final check of one reply."""
@@ -46,10 +46,10 @@ class Settings:
     """Later constrained requests for which a failed compile is remembered."""
 
     # Matching.
-    step_seconds: float = 0.05
-    """CPU time that one token's mask may take without drawing on the match budget."""
-    match_seconds: float = 1.0
-    """The match budget: CPU time that one request's masks may take above `step_seconds`."""
+    step_seconds: float = 0.01
+    """CPU time that one request's masks may take on average."""
+    match_seconds: float = 0.5
+    """CPU time by which a stretch of its masks may exceed that average."""
     cache_mb: int = 512
     """Compiled grammars kept by each scheduler."""
     mask_cache_mb: int = 256

@@ -1,0 +1,27 @@
+"""SGLang's side of the guard: the backend, the hooks, and what differs between its releases."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import sys
+
+from grammar_guard import hooks
+from grammar_guard.settings import Settings
+
+
+@functools.cache
+def install() -> None:
+    """Raises, having changed nothing, if a setting is bad or a seam has moved."""
+    from grammar_guard.host import seams
+
+    Settings.from_env()
+    # The launcher takes every hook, so that it is the one to refuse. Its children import the
+    # module that they run before they load plugins, and need not spend seconds on the others.
+    launcher = multiprocessing.parent_process() is None
+    wanted = [module for module in seams.BY_PROCESS if launcher or module in sys.modules]
+    hooks.apply([hook for module in wanted for hook in seams.BY_PROCESS[module]()])
+    if seams.SCHEDULER in wanted:
+        from grammar_guard.host import backend
+
+        backend.register()

@@ -1,0 +1,129 @@
+"""The grammar backend that SGLang knows as `xgrammar`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sglang.srt.constrained.base_grammar_backend import BaseGrammarBackend, register_grammar_backend
+from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBackend
+from sglang.srt.parser.reasoning_parser import ReasoningParser
+from sglang.srt.runtime_context import get_serving
+
+from grammar_guard.constraints.forms import Constraint, JsonStyle, Kind
+from grammar_guard.engines.protocol import Bitmask
+from grammar_guard.host import runtime
+from grammar_guard.host.grammar import MaskOperations
+from grammar_guard.host.reasoning import Answer, set_token_filter
+from grammar_guard.host.runtime import Runtime, logger
+from grammar_guard.masks.batch import MaskBuilder
+from grammar_guard.sandbox.cache import GrammarCache
+from grammar_guard.sandbox.compiler import Compiler
+from grammar_guard.sandbox.workers import Nursery
+from grammar_guard.settings import Settings
+from grammar_guard.vocab import Vocabulary
+
+Key = tuple[str, str]
+
+_KINDS: dict[str, Kind] = {
+    "json": "json_schema",
+    "regex": "regex",
+    "ebnf": "ebnf",
+    "full_assistant_ebnf": "ebnf",
+    "structural_tag": "structural_tag",
+}
+
+
+class GuardBackend(MaskOperations, BaseGrammarBackend):
+    """Compiles nothing itself. It gives each request an empty `Answer`, which `admission` fills
+    from the sandbox, so that neither SGLang's compile threads nor its cache come into play.
+    """
+
+    is_support_token_filter = True
+
+    def __init__(self, state: Runtime) -> None:
+        super().__init__()
+        self.runtime = state
+
+    def get_cached_or_future_value(self, key: Key, require_reasoning: bool) -> tuple[Any, bool]:
+        return self._init_value_dispatch(key, require_reasoning), True
+
+    def _init_value_dispatch(self, key: Key, require_reasoning: bool) -> Answer:
+        return Answer(Constraint(_KINDS[key[0]], key[1]))
+
+    def compile_framed_grammar(self, grammar: Answer, frame: Callable[[Any], Any]) -> Answer:
+        kind, text = grammar.constraint.kind, grammar.constraint.text
+        content: dict[str, Any]
+        if kind == "regex":
+            content = {"type": "regex", "pattern": text}
+        elif kind == "ebnf":
+            content = {"type": "grammar", "grammar": text}
+        else:
+            try:
+                content = {"type": "json_schema", "json_schema": _parse_schema(text)}
+            except (ValueError, RecursionError):
+                return grammar  # The sandbox refuses it, and says why.
+        return Answer(Constraint("structural_tag", json.dumps(frame(content))))
+
+    def set_token_filter(self, vocab_mask: Bitmask, *args: Any, **kwargs: Any) -> None:
+        set_token_filter(vocab_mask, *args, **kwargs)
+
+    def reset(self) -> None:
+        self.runtime.cache.clear()
+
+
+class GuardReasoner(ReasonerGrammarBackend):
+    """SGLang's reasoning wrap, without its threads and cache."""
+
+    def get_cached_or_future_value(self, key: Key, require_reasoning: bool) -> tuple[Any, bool]:
+        return self._init_value_dispatch(key, require_reasoning), True
+
+
+def register() -> None:
+    # SGLang writes tags for automatic tool calls only for a backend of this name.
+    register_grammar_backend("xgrammar", _create)
+
+
+def start_runtime(nursery: Nursery, vocab: Vocabulary, style: JsonStyle) -> Runtime:
+    """Makes the hooks of this process serve `vocab`."""
+    settings = Settings.from_env()
+    compiler = Compiler(
+        nursery, vocab, settings, style, on_restart=lambda: state.metrics.worker_restarts.inc()
+    )
+    cache = GrammarCache(compiler.submit, settings)
+    state: Runtime = Runtime(vocab, settings, compiler, cache, MaskBuilder(vocab.words))
+    runtime.active = state
+    return state
+
+
+def _create(
+    server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int] | None
+) -> BaseGrammarBackend | None:
+    serving = get_serving()
+    nursery = Nursery()
+    try:
+        vocab = Vocabulary.from_tokenizer(tokenizer, vocab_size, eos_token_ids or ())
+    except (ValueError, TypeError, AttributeError) as error:
+        nursery.close()
+        if serving.enable_strict_thinking:
+            raise
+        # As in stock SGLang, plain requests are still served.
+        logger.warning("Grammar Guard: constraints will be refused for this tokenizer: %s", error)
+        return None
+    style = JsonStyle(
+        any_whitespace=not serving.constrained_json_disable_any_whitespace,
+        max_whitespace=serving.constrained_json_max_whitespace_cnt,
+    )
+    backend = GuardBackend(start_runtime(nursery, vocab, style))
+    if not serving.reasoning_parser:
+        return backend
+    # SGLang wraps only its built-in backends.
+    parser = ReasoningParser(serving.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
+    if not parser.detector.get_think_end_token_ids(tokenizer):
+        return backend
+    return GuardReasoner(backend, parser, tokenizer, serving.enable_strict_thinking)
+
+
+def _parse_schema(text: str) -> Any:
+    return {} if text == "$$ANY$$" else json.loads(text.removeprefix("\ufeff"))

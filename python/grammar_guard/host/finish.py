@@ -1,0 +1,184 @@
+"""Decides whether, where and why a request ends.
+
+Every rank must decide alike. So a request ends only on its tokens, on a step's agreed faults, or
+on a vote, and whether to vote depends on the tokens alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from grammar_guard.constraints.forms import Constraint
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.host import runtime
+from grammar_guard.host.detokenizer import FROM_END
+from grammar_guard.host.grammar import RequestGrammar
+from grammar_guard.host.release import finish_reasons
+from grammar_guard.host.runtime import Runtime
+from grammar_guard.host.sampling import FAULTS
+from grammar_guard.masks.faults import Fault, cause_of, code_of
+from grammar_guard.masks.stops import Stop
+
+_DETAILS = {
+    Cause.DEAD_END: "the constraint and the sampling settings leave no token to go on with",
+    Cause.BAD_LOGITS: "the logits held NaN or infinity, or nothing finite",
+    Cause.BAD_TOKEN_ID: "an id outside the vocabulary was sampled",
+}
+
+
+class _StopAt(finish_reasons.FINISH_MATCHED_STR):
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.matched)
+        self._extra = {} if stop.from_end is None else {FROM_END: stop.from_end}
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | self._extra
+
+
+def abort_reason(state: Runtime, rid: str, constraint: Constraint | None, error: GuardError) -> Any:
+    status = error.cause.status
+    kind = "BadRequestError" if status < 500 else "InternalServerError"
+    return finish_reasons.FINISH_ABORT(state.report(rid, constraint, error), status, kind)
+
+
+def refuse(state: Runtime, req: Any, constraint: Constraint, error: GuardError) -> None:
+    """Ends a request before it has run."""
+    reason = abort_reason(state, req.rid, constraint, error)
+    # SGLang logs this message, and the detail may quote the constraint.
+    req.set_finish_with_abort(f"Refused constraint {constraint.digest}")
+    req.to_finish = reason
+    req.finished_len = 0  # It still passes through a prefill, whose token is nobody's.
+
+
+def process_batch_result(
+    original: Callable[..., Any], scheduler: Any, batch: Any, result: Any
+) -> Any:
+    state, step = runtime.active, getattr(result, FAULTS, None)
+    if state is None or step is None or not (faults := step.read()):
+        return original(scheduler, batch, result)
+    # A row that commits nothing, such as a middle chunk's or a retracted request's, never asks.
+    state.faults = {batch.reqs[i]: fault for i, fault in faults.items() if i < len(batch.reqs)}
+    if state.reports:
+        state.metrics.rows_repaired.inc(len(state.faults))
+    if scheduler.disaggregation_mode.value == "prefill":  # It has no finish check.
+        for req, fault in state.faults.items():
+            req.to_finish = req.to_finish or _fault_reason(state, req, fault.cause)
+    try:
+        return original(scheduler, batch, result)
+    finally:
+        state.faults = {}
+
+
+def update_finish_state(original: Callable[..., None], req: Any, new_accepted_len: int = 1) -> None:
+    state, ids = runtime.active, req.output_ids
+    if state is None or req.finished():
+        return original(req, new_accepted_len)
+    start = len(ids) - new_accepted_len
+    fault = state.faults.get(req)
+    if fault is not None and fault.offset >= new_accepted_len:
+        fault = None
+    for index in range(len(ids) - 1, start - 1, -1):
+        if ids[index] < 0 or ids[index] >= (req.vocab_size or state.vocab.size):
+            ids[index] = 0
+            req.return_logprob = False  # Its entry would carry the id on.
+            if fault is None or index - start < fault.offset:
+                fault = Fault(index - start, Cause.BAD_TOKEN_ID)
+    sound = len(ids) if fault is None else start + fault.offset
+
+    grammar = req.grammar
+    if req.to_finish or not isinstance(grammar, RequestGrammar) or grammar.constraint is None:
+        _finish_plain(original, req, start, sound)
+    else:
+        _finish_constrained(state, req, grammar, start, sound)
+    if fault is not None and not req.finished():
+        _fail(state, req, fault.cause, sound)
+    return None
+
+
+def _finish_plain(original: Callable[..., None], req: Any, start: int, sound: int) -> None:
+    """SGLang's own rules, on the tokens before the fault."""
+    ids = req.output_ids
+    if sound == len(ids) or req.to_finish:
+        original(req, len(ids) - start)
+    elif sound > start:
+        spoilt = ids[sound:]
+        del ids[sound:]
+        original(req, sound - start)
+        ids.extend(spoilt)
+
+
+def _finish_constrained(
+    state: Runtime, req: Any, grammar: RequestGrammar, start: int, sound: int
+) -> None:
+    guard, ids, most = grammar.guard, req.output_ids, req.sampling_params.max_new_tokens
+    length = min(sound, most)
+    for token in ids[len(guard.tokens) : length]:
+        guard.accept(token)
+
+    stops = grammar.stops.scan(ids, length) if grammar.stops else []
+    may_end = bool(stops) or length == most or not guard.ends.ids.isdisjoint(ids[start:length])
+    if not may_end:
+        if state.ranks.is_alone and guard.error is not None and guard.error_at < length:
+            _fail(state, req, guard.error.cause, max(guard.error_at, start))
+        return
+
+    ended = guard.end is not None and guard.end < length
+    reason, answer = None, None
+    for stop in stops:
+        if ended and stop.length > guard.end:  # type: ignore[operator]
+            break
+        if (answer := _answer_at(state, grammar, stop)) is not None:
+            reason, length = _StopAt(stop), stop.length
+            break
+    if reason is None and ended:
+        assert guard.end is not None
+        token = ids[guard.end]
+        reason, length = finish_reasons.FINISH_MATCHED_TOKEN(token), guard.end + 1
+        if grammar.check is not None:
+            answer = guard.answer(guard.end + (token in guard.ends.kept))
+        if grammar.hides_end and token not in guard.ends.kept:
+            length -= 1
+    elif reason is None and length == most:
+        reason = finish_reasons.FINISH_LENGTH(most)
+
+    # A failure past the last token counts only if it kept this rank from looking at a stop.
+    doubt = guard.error is not None and (guard.error_at < length or bool(stops) or ended)
+    cause = cause_of(state.ranks.highest(code_of(guard.error.cause if doubt else None)))  # type: ignore[union-attr]
+    if cause is not None:
+        fault = state.faults.get(req)
+        _fail(state, req, cause if fault is None else fault.cause, start)
+    elif reason is not None:
+        req.finished_reason, req.finished_len = reason, length
+        if answer is not None and grammar.check is not None:
+            grammar.unchecked = _text_of(state, answer)
+
+
+def _answer_at(state: Runtime, grammar: RequestGrammar, stop: Stop) -> list[int] | None:
+    if stop.from_end is not None and not state.has_detokenizer:
+        return None
+    try:
+        part = state.vocab.spell(stop.part)
+    except ValueError:
+        return None
+    return grammar.guard.answer(stop.whole_tokens, part)
+
+
+def _text_of(state: Runtime, tokens: Sequence[int]) -> bytes:
+    return b"".join(map(state.vocab.pieces.__getitem__, tokens))
+
+
+def _fail(state: Runtime, req: Any, cause: Cause, length: int) -> None:
+    req.finished_reason, req.finished_len = _fault_reason(state, req, cause), length
+    # Its keys and values may hold the NaN, and ranks may have kept different lengths of them.
+    req.skip_radix_cache_insert = True
+
+
+def _fault_reason(state: Runtime, req: Any, cause: Cause) -> Any:
+    grammar = req.grammar if isinstance(req.grammar, RequestGrammar) else None
+    constraint, error = (grammar.constraint, grammar.guard.error) if grammar else (None, None)
+    if cause is Cause.DEAD_END and constraint is None:
+        cause = Cause.BAD_LOGITS
+    if error is None or error.cause is not cause:
+        error = GuardError(cause, _DETAILS.get(cause, "matching failed on another rank"))
+    return abort_reason(state, req.rid, constraint, error)

@@ -1,0 +1,108 @@
+"""Everything that differs between the supported releases of SGLang."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from grammar_guard.hooks import Hook
+
+# By what it has rather than by its number, since vendor builds number themselves freely.
+_IS_1_0 = find_spec("sglang.srt.sampling.sampling_pipeline") is not None
+
+_MANAGERS = "sglang.srt.managers"
+REQ = f"{_MANAGERS}.req.Req" if _IS_1_0 else f"{_MANAGERS}.schedule_batch.Req"
+finish_reasons: Any = importlib.import_module(
+    f"{_MANAGERS}.req_types" if _IS_1_0 else f"{_MANAGERS}.schedule_batch"
+)
+
+_DECODE = "An exception in one request's fill kills the scheduler, and empty rows go unnoticed."
+_TREE = "The tree walk trusts draft ids, catches too little, and can empty a parent's row."
+_ACCEPT = "Only the faults on the accepted path count, and its ids are not checked."
+
+
+def mask_hooks() -> list[Hook]:
+    from grammar_guard.host import sampling
+
+    if _IS_1_0:
+        masks = "sglang.srt.sampling.grammar_mask"
+        step = "sglang.srt.sampling.sampling_pipeline.VerifyStep"
+        return [
+            Hook(f"{masks}.build_grammar_mask", sampling.build_decode_mask, _DECODE),
+            Hook(f"{masks}.build_verify_grammar_mask", sampling.build_verify_mask, _TREE),
+            Hook(
+                f"{step}.adjust",
+                sampling.screen_verify,
+                "Verification has no sampler to screen at, and ranks do not agree on it.",
+            ),
+            Hook(f"{step}.commit", sampling.conclude_verify, _ACCEPT),
+        ]
+    info = "sglang.srt.sampling.sampling_batch_info.SamplingBatchInfo"
+    speculative = "sglang.srt.speculative"
+    return [
+        Hook(f"{info}.update_regex_vocab_mask", _update_regex_vocab_mask, _DECODE),
+        Hook(f"{speculative}.spec_utils.build_grammar_vocab_mask", _build_tree_mask, _TREE),
+        Hook(f"{speculative}.eagle_utils.eagle_sample", _eagle_sample, _ACCEPT),
+    ]
+
+
+def enqueue(manager: Any, req: Any) -> None:
+    """Puts a request in the grammar queue."""
+    if _IS_1_0:
+        from sglang.srt.managers.scheduler_components.request_list import move
+
+        move([req], manager.grammar_queue)
+    else:
+        manager.grammar_queue.append(req)
+
+
+def dequeue(manager: Any, reqs: list[Any]) -> None:
+    """From 1.0 on, the scheduler itself moves the requests that it is handed."""
+    if not _IS_1_0:
+        manager.grammar_queue = [req for req in manager.grammar_queue if req not in reqs]
+
+
+# The hooks of 0.5.23.
+
+
+def _update_regex_vocab_mask(original: Callable[..., None], info: Any) -> None:
+    from grammar_guard.host import sampling
+
+    if sampling.is_guarded(info.grammars):
+        info.grammar_mask = sampling.decode_mask(info.grammars, info.device)
+    else:
+        original(info)
+
+
+def _build_tree_mask(
+    original: Callable[..., Any],
+    *,
+    reqs: list[Any],
+    tree: Any,
+    sampling_info: Any,
+    device: Any,
+    barrier: Callable[[], None] | None,
+) -> Any:
+    from grammar_guard.host import sampling
+
+    grammars = [req.grammar for req in reqs]
+    if not sampling.is_guarded(grammars):
+        return original(
+            reqs=reqs, tree=tree, sampling_info=sampling_info, device=device, barrier=barrier
+        )
+    if barrier is not None:
+        barrier()
+    sampling_info.grammar_mask = None  # The prefill's would be applied instead.
+    # Here the mask is the last stage before verification.
+    return sampling.verify_mask(grammars, tree, device, is_last_stage=True)
+
+
+def _eagle_sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    from grammar_guard.host import sampling
+
+    tokens, _, accept_index = result = original(*args, **kwargs)
+    if sampling.has_faults_to_conclude():
+        sampling.conclude_accepted(tokens, accept_index, accept_index >= 0)
+    return result

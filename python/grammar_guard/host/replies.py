@@ -1,0 +1,91 @@
+"""Holds a reply's last message until a worker has run its final check.
+
+The request itself is over by then and its memory is released, so the scheduler waits for nothing.
+Only the rank that sends replies checks them; the others have no decision to agree with.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, wait
+from types import SimpleNamespace
+from typing import Any
+
+from grammar_guard.errors import as_guard_error
+from grammar_guard.host import runtime
+from grammar_guard.host.finish import abort_reason
+from grammar_guard.host.grammar import RequestGrammar
+from grammar_guard.host.runtime import HeldReply, Runtime
+
+_IDLE_WAIT_SECONDS = 0.002
+
+
+def stream_output(
+    original: Callable[..., None], streamer: Any, reqs: list[Any], *args: Any, **kwargs: Any
+) -> None:
+    state = runtime.active
+    if state is None or all(req.grammar is None for req in reqs):
+        return original(streamer, reqs, *args, **kwargs)
+    now = []
+    for req in reqs:
+        grammar = req.grammar
+        if not isinstance(grammar, RequestGrammar):
+            now.append(req)
+        elif not req.finished():
+            # Text that has been sent can no longer be trimmed.
+            if grammar.stops is None or not grammar.stops.is_undecided():
+                now.append(req)
+        elif (held := _start_check(state, streamer, req, grammar)) is None:
+            now.append(req)
+        else:
+            streamer.send_to_detokenizer = SimpleNamespace(send_output=held.messages.append)
+            try:
+                original(streamer, [req], *args, **kwargs)
+            finally:
+                streamer.send_to_detokenizer = held.sender
+            state.held.append(held)
+    return original(streamer, now, *args, **kwargs)
+
+
+def send_checked(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    state = runtime.active
+    if state is not None and state.held:
+        _send_checked(state)
+    return original(*args, **kwargs)
+
+
+def stay_awake(original: Callable[..., None], scheduler: Any) -> None:
+    state = runtime.active
+    if state is None or not state.held:
+        original(scheduler)
+    else:
+        wait([held.check for held in state.held], _IDLE_WAIT_SECONDS, FIRST_COMPLETED)
+        _send_checked(state)
+
+
+def _start_check(
+    state: Runtime, streamer: Any, req: Any, grammar: RequestGrammar
+) -> HeldReply | None:
+    reply, grammar.unchecked = grammar.unchecked, None
+    if reply is None or grammar.check is None or grammar.constraint is None or not state.reports:
+        return None
+    check = state.compiler.check(grammar.check, reply)
+    if state.has_detokenizer:
+        return HeldReply(req.rid, grammar.constraint, check, streamer.send_to_detokenizer)
+    # The Rust frontend takes no message that could be held.
+    if (error := check.exception()) is not None:
+        req.finished_reason = abort_reason(
+            state, req.rid, grammar.constraint, as_guard_error(error)
+        )
+    return None
+
+
+def _send_checked(state: Runtime) -> None:
+    for held in [held for held in state.held if held.check.done()]:
+        state.held.remove(held)
+        error = held.check.exception()
+        for message in held.messages:
+            if error is not None:
+                reason = abort_reason(state, held.rid, held.constraint, as_guard_error(error))
+                message.finished_reasons[0] = reason.to_json()
+            held.sender.send_output(message)

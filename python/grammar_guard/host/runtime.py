@@ -1,0 +1,68 @@
+"""What one scheduler's hooks share."""
+
+from __future__ import annotations
+
+import logging
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from grammar_guard.constraints.forms import Constraint
+from grammar_guard.errors import GuardError
+from grammar_guard.host.ranks import Ranks
+from grammar_guard.masks.batch import MaskBuilder
+from grammar_guard.masks.faults import Fault, StepFaults
+from grammar_guard.metrics import Metrics
+from grammar_guard.sandbox.cache import GrammarCache
+from grammar_guard.sandbox.compiler import Compiler
+from grammar_guard.settings import Settings
+from grammar_guard.vocab import Vocabulary
+
+logger = logging.getLogger("grammar_guard")
+
+
+@dataclass(eq=False)
+class HeldReply:
+    """A request's last message, waiting for its final check."""
+
+    rid: str
+    constraint: Constraint
+    check: Future[None]
+    sender: Any
+    messages: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class Runtime:
+    vocab: Vocabulary
+    settings: Settings
+    compiler: Compiler
+    cache: GrammarCache
+    masks: MaskBuilder
+    ranks: Ranks = field(default_factory=Ranks)
+    metrics: Metrics = field(default_factory=lambda: Metrics(enabled=False))
+    reports: bool = True
+    """Whether this rank logs and counts requests. The others would repeat it."""
+    has_detokenizer: bool = True
+    """False under SGLang's Rust frontend, which neither trims for us nor takes messages."""
+    step: StepFaults = field(default_factory=StepFaults)
+    """Of the batch launched last."""
+    faults: dict[Any, Fault] = field(default_factory=dict)
+    """By request, of the result being processed."""
+    held: list[HeldReply] = field(default_factory=list)
+
+    def report(self, rid: str, constraint: Constraint | None, error: GuardError) -> str:
+        """Counts and logs a failed request, and returns the message for its client."""
+        subject = "" if constraint is None else f" {constraint.kind} {constraint.digest}"
+        if self.reports:
+            self.metrics.failures.labels(error.cause.value).inc()
+            # `%r`, since a client chooses the id. The detail may quote a key of its schema.
+            logger.warning(
+                "Grammar Guard: request %r failed: %s%s", rid, error.cause.value, subject
+            )
+        kind = "" if constraint is None else f" in {constraint.kind}"
+        return f"[{error.cause.value}{kind}] {error.detail}"
+
+
+active: Runtime | None = None
+"""None outside a scheduler, and where another grammar backend was chosen."""

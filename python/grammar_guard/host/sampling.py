@@ -1,0 +1,186 @@
+"""One step: mask the logits, screen them, check the sampled ids, and agree on the faults."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from grammar_guard.host import runtime
+from grammar_guard.host.grammar import RequestGrammar, apply_stock_kernel
+from grammar_guard.host.runtime import Runtime
+from grammar_guard.masks.batch import Batch, BatchMask
+from grammar_guard.masks.faults import StepFaults, repair_ids
+
+Grammars = list[RequestGrammar | None]
+
+FAULTS = "grammar_guard_faults"
+"""The attribute of a step's result, and the key in a pipeline message, that holds its faults."""
+
+
+@dataclass(slots=True)
+class StepMask:
+    """Stands in for SGLang's `GrammarMask`."""
+
+    state: Runtime
+    mask: BatchMask
+    is_last_stage: bool = False
+
+    def apply(self, logits: torch.Tensor) -> None:
+        self.state.step.apply(self.mask, logits, apply_stock_kernel)
+        if self.is_last_stage:
+            _agree_before_verify(self.state, logits)
+
+
+def is_guarded(grammars: Grammars | None) -> bool:
+    return bool(grammars) and runtime.active is not None
+
+
+def decode_mask(grammars: Grammars, device: Any) -> StepMask:
+    state, started = _active(), time.perf_counter()
+    mask = state.masks.decode(_guards(grammars), torch.device(device))
+    state.metrics.mask_seconds.observe(time.perf_counter() - started)
+    return StepMask(state, mask)
+
+
+def verify_mask(
+    grammars: Grammars, tree: Any, device: Any, is_last_stage: bool = False
+) -> StepMask:
+    first_child, next_sibling, tokens = (
+        part.long().contiguous().numpy() for part in tree.resolve()
+    )
+    state, started = _active(), time.perf_counter()
+    guards = _guards(grammars)
+    mask = state.masks.verify(guards, tokens, first_child, next_sibling, torch.device(device))
+    state.metrics.mask_seconds.observe(time.perf_counter() - started)
+    return StepMask(state, mask, is_last_stage)
+
+
+def build_decode_mask(
+    original: Callable[..., Any], grammars: Grammars, *, vocab_size: int, device: Any
+) -> Any:
+    if is_guarded(grammars):
+        return decode_mask(grammars, device)
+    return original(grammars, vocab_size=vocab_size, device=device)
+
+
+def build_verify_mask(
+    original: Callable[..., Any], *, grammars: Grammars, tree: Any, vocab_size: int, device: Any
+) -> Any:
+    if is_guarded(grammars):
+        return verify_mask(grammars, tree, device)
+    return original(grammars=grammars, tree=tree, vocab_size=vocab_size, device=device)
+
+
+def has_faults_to_conclude() -> bool:
+    """Whether the step under way has been masked, that is, holds a constraint."""
+    state = runtime.active
+    return state is not None and state.step.status is not None and state.step.by_token is None
+
+
+def screen_sampler(
+    original: Callable[..., torch.Tensor], sampler: Any, output: Any, *args: Any, **kwargs: Any
+) -> torch.Tensor:
+    if not has_faults_to_conclude():
+        return original(sampler, output, *args, **kwargs)
+    state = _active()
+    # Again, since biases and custom processors come after the mask.
+    state.step.screen(output.next_token_logits)
+    ids = original(sampler, output, *args, **kwargs)
+    repair_ids(ids, state.vocab.size, state.step.status)  # The penalties index by them next.
+    return ids
+
+
+def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+    ids = original(*args, **kwargs)
+    state = runtime.active
+    if state is None:
+        return ids
+    status = state.step.status
+    if status is not None:
+        repair_ids(ids, state.vocab.size, status)  # A fused path goes round the sampler.
+        state.ranks.highest_on_device(status)
+    elif ids.is_cpu and not all(0 <= token < state.vocab.size for token in ids.tolist()):
+        # A plain batch pays for nothing on a GPU. On the CPU, looking costs nothing.
+        status = torch.zeros(len(ids), dtype=torch.int32)
+        repair_ids(ids, state.vocab.size, status)
+    else:
+        return ids
+    state.step.conclude(status[:, None])
+    return ids
+
+
+def screen_verify(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    logits, _ = result = original(*args, **kwargs)
+    if has_faults_to_conclude():
+        _agree_before_verify(_active(), logits)
+    return result
+
+
+def conclude_verify(original: Callable[..., Any], step: Any, accept: Any, **kwargs: Any) -> Any:
+    if has_faults_to_conclude():
+        conclude_accepted(accept.tokens, accept.accept_rows(), accept.accept_mask())
+        if (bonus := getattr(accept, "bonus_tokens", None)) is not None:
+            bonus.clamp_(0, _active().vocab.size - 1)
+    return original(step, accept, **kwargs)
+
+
+def conclude_accepted(tokens: torch.Tensor, rows: torch.Tensor, accepted: torch.Tensor) -> None:
+    """`tokens` has an id for each logits row, and `rows` is each request's path among those."""
+    state = _active()
+    repair_ids(tokens, state.vocab.size, state.step.status)
+    by_token = state.step.status[rows.long()] * accepted  # type: ignore[index]
+    state.ranks.highest_on_device(by_token)
+    state.step.conclude(by_token)
+
+
+def run_batch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    state = runtime.active
+    if state is None:
+        return original(*args, **kwargs)
+    # It stays current after the return, since 0.5.23 samples only then under overlap.
+    state.step = step = StepFaults()
+    result = original(*args, **kwargs)
+    if has_faults_to_conclude() and result.accept_lens is not None:
+        # A worker with an accept of its own. Every path starts at the root.
+        step.conclude(step.status.view(len(result.accept_lens), -1)[:, :1])  # type: ignore[union-attr]
+    setattr(result, FAULTS, step)
+    return result
+
+
+def send_faults(original: Callable[..., Any], scheduler: Any, result: Any, batch: Any) -> Any:
+    tensors = original(scheduler, result, batch)
+    step = getattr(result, FAULTS, None)
+    if step is not None and step.by_token is not None:
+        tensors[FAULTS] = step.by_token.contiguous()
+    return tensors
+
+
+def receive_faults(
+    original: Callable[..., Any], scheduler: Any, batch: Any, mb_metadata: Any, pp_outputs: Any
+) -> Any:
+    result = original(scheduler, batch, mb_metadata, pp_outputs)
+    if (by_token := pp_outputs.tensors.get(FAULTS)) is not None:
+        setattr(result, FAULTS, step := StepFaults())
+        step.conclude(by_token)
+    return result
+
+
+def _agree_before_verify(state: Runtime, logits: torch.Tensor) -> None:
+    state.step.screen(logits)
+    if state.ranks.shares_batch:
+        # Greedy verification is not synchronised, and ranks that accept different lengths hang.
+        state.ranks.highest_on_device(state.step.status)
+        state.step.force_faulty_rows(logits)
+
+
+def _guards(grammars: Grammars) -> Batch:
+    return [None if g is None or g.finished else g.guard for g in grammars]
+
+
+def _active() -> Runtime:
+    assert runtime.active is not None
+    return runtime.active

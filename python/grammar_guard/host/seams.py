@@ -1,0 +1,131 @@
+"""Every hook into SGLang, with the behaviour that it corrects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from grammar_guard.hooks import Hook
+
+SCHEDULER = "sglang.srt.managers.scheduler"
+
+
+def _scheduler() -> list[Hook]:
+    from grammar_guard.host import admission, finish, release, replies, sampling
+
+    manager = "sglang.srt.constrained.grammar_manager.GrammarManager"
+    scheduler = f"{SCHEDULER}.Scheduler"
+    pipeline = "sglang.srt.managers.scheduler_pp_mixin.SchedulerPPMixin"
+    streamer = "sglang.srt.managers.scheduler_components.output_streamer.SchedulerOutputStreamer"
+    return [
+        Hook(
+            f"{manager}.__init__",
+            admission.start,
+            "A backend is not told which ranks it has to agree with.",
+        ),
+        Hook(
+            f"{manager}.process_req_with_grammar",
+            admission.admit,
+            "A grammar knows nothing of its request's stop ids or `min_new_tokens`.",
+        ),
+        Hook(
+            f"{manager}.get_ready_grammar_requests",
+            admission.take_ready,
+            "Each step waits 5 ms for a pending compile, which cannot be cancelled.",
+        ),
+        *release.mask_hooks(),
+        Hook(
+            "sglang.srt.layers.sampler.Sampler.__call__",
+            sampling.screen_sampler,
+            "One row with a NaN or no finite logit makes the sampler raise for the whole batch.",
+        ),
+        Hook(
+            "sglang.srt.model_executor.model_runner.ModelRunner.sample",
+            sampling.conclude_decode,
+            "Under overlap a bad id reaches the embedding before the host has seen it.",
+        ),
+        Hook(
+            f"{scheduler}.run_batch",
+            sampling.run_batch,
+            "A step's result has no place for the faults of its rows.",
+        ),
+        Hook(
+            f"{pipeline}._pp_prepare_tensor_dict",
+            sampling.send_faults,
+            "Only tokens travel from the last pipeline stage to the others.",
+        ),
+        Hook(
+            f"{pipeline}._pp_prep_batch_result",
+            sampling.receive_faults,
+            "The other end of the above.",
+        ),
+        Hook(
+            f"{scheduler}.process_batch_result",
+            finish.process_batch_result,
+            "A step's faults have to reach the requests that it commits.",
+        ),
+        Hook(
+            f"{release.REQ}.update_finish_state",
+            finish.update_finish_state,
+            "Stops are taken without asking the grammar, and a bad id is reported as a stop.",
+        ),
+        Hook(
+            f"{streamer}.stream_output",
+            replies.stream_output,
+            "`stop` is sent with no final check, and text is sent that a stop would trim.",
+        ),
+        Hook(
+            f"{scheduler}.process_input_requests",
+            replies.send_checked,
+            "Replies whose final check is done are sent on each turn of the loop.",
+        ),
+        Hook(
+            f"{scheduler}.maybe_sleep_on_idle",
+            replies.stay_awake,
+            "An idle scheduler would sleep for a second on a reply that awaits its check.",
+        ),
+    ]
+
+
+def _detokenizer() -> list[Hook]:
+    from grammar_guard.host import detokenizer
+
+    return [
+        Hook(
+            "sglang.srt.managers.detokenizer_manager.DetokenizerManager.trim_matched_stop",
+            detokenizer.trim_matched_stop,
+            "A reply is cut at a stop string's first occurrence, even one that was passed over.",
+        )
+    ]
+
+
+def _openai() -> list[Hook]:
+    from grammar_guard.host import request_fields
+
+    return [
+        Hook(
+            "sglang.srt.entrypoints.openai.serving_base.OpenAIServingBase.handle_request",
+            request_fields.handle_request,
+            "vLLM's constraint fields are ignored in silence.",
+        )
+    ]
+
+
+def _engine() -> list[Hook]:
+    from grammar_guard.host import launch
+
+    return [
+        Hook(
+            "sglang.srt.entrypoints.engine.Engine._launch_subprocesses",
+            launch.refuse_ray,
+            "Ray's scheduler actors load no plugins.",
+        )
+    ]
+
+
+BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
+    SCHEDULER: _scheduler,
+    "sglang.srt.managers.detokenizer_manager": _detokenizer,
+    "sglang.srt.entrypoints.openai.serving_base": _openai,
+    "sglang.srt.entrypoints.engine": _engine,
+}
+"""By the module whose presence shows that a process needs them."""

@@ -1,0 +1,30 @@
+"""The CPU time that one request may spend on matching."""
+
+from __future__ import annotations
+
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.settings import Settings
+
+
+class MatchBudget:
+    """A leaky bucket: each mask earns `step_seconds`, and at most `match_seconds` is saved up.
+
+    So a long reply of cheap masks never runs out, and one whose masks stay dear soon does.
+    """
+
+    __slots__ = ("_earned", "_full", "_left")
+
+    def __init__(self, settings: Settings) -> None:
+        self._earned = settings.step_seconds
+        self._left = self._full = settings.match_seconds
+
+    def charge(self, seconds: float, masks: int) -> None:
+        left = self._left + masks * self._earned - seconds
+        self._left = left if left < self._full else self._full
+        if left < 0:
+            raise GuardError(
+                Cause.MATCH_BUDGET,
+                "the constraint is too costly to match, as an ambiguous grammar can be (limits: "
+                f"GRAMMAR_GUARD_STEP_SECONDS={self._earned}, "
+                f"GRAMMAR_GUARD_MATCH_SECONDS={self._full})",
+            )

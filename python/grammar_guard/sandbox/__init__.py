@@ -1,0 +1,1 @@
+"""Killable worker processes that try a constraint before the scheduler touches it."""

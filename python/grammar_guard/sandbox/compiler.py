@@ -1,0 +1,113 @@
+"""Takes a constraint through its trial in a worker, and then compiles it in this process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from grammar_guard.constraints.forms import Constraint, JsonStyle
+from grammar_guard.engines import Engines
+from grammar_guard.engines.protocol import Compiled, EngineName
+from grammar_guard.errors import as_guard_error
+from grammar_guard.sandbox.jobs import Check, Trial, Vetted
+from grammar_guard.sandbox.pool import Pool
+from grammar_guard.sandbox.workers import Nursery
+from grammar_guard.settings import Settings
+from grammar_guard.vocab import Vocabulary
+
+_QUICK_SECONDS = 0.1
+_STACK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A constraint that is ready to serve."""
+
+    compiled: Compiled
+    engine: EngineName
+    named_tokens: frozenset[int]
+    check: bytes | None
+    deferred: tuple[str, ...]
+    seconds: float
+    """From submission, the sandbox included."""
+
+    @property
+    def size_bytes(self) -> int:
+        return self.compiled.size_bytes + len(self.check or b"") + sum(map(len, self.deferred))
+
+
+class Compiler:
+    """Compiling again is quicker than serializing a compiled grammar out of the worker."""
+
+    def __init__(
+        self,
+        nursery: Nursery,
+        vocab: Vocabulary,
+        settings: Settings,
+        style: JsonStyle,
+        on_restart: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.engines = Engines(vocab, settings)
+        self.engines.warm()
+        self._style = style
+        self._pool = Pool(nursery, vocab, settings, on_restart)
+        self._quick = _start_thread(niceness=0)
+        self._slow = _start_thread(niceness=10)
+
+    def submit(self, constraint: Constraint) -> Future[Prepared]:
+        """The future holds a `GuardError` for a refusal. Cancelling it stops the work."""
+        prepared: Future[Prepared] = Future()
+        started = time.perf_counter()
+
+        def compile_here(trial: Future[Vetted]) -> None:
+            with contextlib.suppress(InvalidStateError):  # Cancelled just now.
+                try:
+                    if not prepared.cancelled():
+                        prepared.set_result(self._compile(trial.result(), started))
+                except BaseException as error:  # A Rust panic is not an `Exception`.
+                    prepared.set_exception(as_guard_error(error))
+
+        def after_trial(trial: Future[Vetted]) -> None:
+            if not trial.cancelled():
+                slow = not trial.exception() and trial.result().compile_seconds > _QUICK_SECONDS
+                (self._slow if slow else self._quick).submit(compile_here, trial)
+
+        trial = self._pool.submit(Trial(constraint, self._style), "compile_seconds")
+        trial.add_done_callback(after_trial)
+        prepared.add_done_callback(lambda _: trial.cancel())
+        return prepared
+
+    def check(self, check: bytes, reply: bytes) -> Future[None]:
+        """Runs a final check. The future holds a `GuardError` if the reply fails it."""
+        return self._pool.submit(Check(check, reply), "check_seconds")
+
+    def close(self) -> None:
+        self._pool.close()
+        self._quick.shutdown(cancel_futures=True)
+        self._slow.shutdown(cancel_futures=True)
+
+    def _compile(self, vetted: Vetted, started: float) -> Prepared:
+        plan = vetted.plan
+        compiled = self.engines.compile(plan)
+        seconds = time.perf_counter() - started
+        return Prepared(
+            compiled, plan.engine, plan.named_tokens, vetted.check, vetted.deferred, seconds
+        )
+
+
+def _start_thread(niceness: int) -> ThreadPoolExecutor:
+    """One thread, with a stack larger than a worker's whatever the process's limit is."""
+    executor = ThreadPoolExecutor(1, "grammar-guard-compile")
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        # On Linux, priority belongs to the thread.
+        executor.submit(os.nice, niceness if sys.platform == "linux" else 0).result()
+    finally:
+        threading.stack_size(usual)
+    return executor

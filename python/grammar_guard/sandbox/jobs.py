@@ -1,0 +1,96 @@
+"""The work that a worker does."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+import random
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from grammar_guard.constraints import read
+from grammar_guard.constraints.forms import Constraint, FinalCheck, JsonStyle
+from grammar_guard.engines import Engines
+from grammar_guard.engines.protocol import Matcher, Plan
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.masks.budget import MatchBudget
+from grammar_guard.settings import Settings
+from grammar_guard.vocab import Vocabulary
+
+_TRIAL_MASKS = 8
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What every job needs. It is built once, before the workers are forked."""
+
+    vocab: Vocabulary
+    settings: Settings
+    engines: Engines
+
+
+@dataclass(frozen=True)
+class Vetted:
+    """A constraint that has been read, compiled and matched without harm."""
+
+    plan: Plan
+    check: bytes | None
+    """A pickled `FinalCheck`. It stays pickled outside the workers."""
+    deferred: tuple[str, ...]
+    compile_seconds: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    constraint: Constraint
+    style: JsonStyle
+
+    def __call__(self, shop: Workshop) -> Vetted:
+        reading = read(self.constraint, self.style, shop.settings)
+        plan = shop.engines.plan(reading)
+        started = time.process_time()
+        compiled = shop.engines.compile(plan)
+        seconds = time.process_time() - started
+        _try_masks(compiled.matcher(), shop)
+        check = None if reading.check is None else pickle.dumps(reading.check)
+        return Vetted(plan, check, reading.deferred, seconds)
+
+
+@dataclass(frozen=True)
+class Check:
+    check: bytes
+    reply: bytes
+
+    def __call__(self, shop: Workshop) -> None:
+        try:
+            reply = self.reply.decode()
+        except UnicodeDecodeError as error:
+            detail = f"the reply is not valid UTF-8 at byte {error.start}"
+            raise GuardError(Cause.FINAL_CHECK, detail) from None
+        _load_check(self.check)(reply)
+
+
+@functools.lru_cache(maxsize=32)
+def _load_check(pickled: bytes) -> FinalCheck:
+    return pickle.loads(pickled)
+
+
+def _try_masks(matcher: Matcher, shop: Workshop) -> None:
+    """Walks a few tokens in, along a path that is the same on every rank."""
+    mask = np.empty((1, shop.vocab.words), np.int32)
+    choices = random.Random(0)
+    budget = MatchBudget(shop.settings)
+    for step in range(_TRIAL_MASKS):
+        started = time.thread_time()
+        complete = matcher.fill(mask, 0)
+        budget.charge(time.thread_time() - started, 1)
+        words = np.flatnonzero(mask[0])
+        if not len(words):
+            if step == 0 and not complete:
+                raise GuardError(Cause.UNSATISFIABLE, "no text can match it")
+            return
+        word = int(words[choices.randrange(len(words))])
+        bits = int(mask[0, word])
+        matcher.accept(32 * word + choices.choice([bit for bit in range(32) if bits >> bit & 1]))

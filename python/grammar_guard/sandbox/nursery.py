@@ -1,0 +1,105 @@
+"""The process that forks workers, and the workers' own loop.
+
+Importing the engines and building their tables takes seconds. The nursery does it once, in a
+process of one thread that runs no constraint, so that a new worker costs only a fork.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+import setproctitle
+
+from grammar_guard.engines import Engines
+from grammar_guard.errors import as_guard_error, over_limit
+from grammar_guard.sandbox.jobs import Workshop
+
+_NICENESS = 10
+_PR_SET_PDEATHSIG = 1
+# Half of what the scheduler's threads have, so that what fits here fits there.
+_STACK_BYTES = 4 << 20
+
+
+def main(descriptor: int) -> None:
+    """Serves `Nursery` in `sandbox/workers.py`, and ends when the scheduler does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    setproctitle.setproctitle("grammar-guard::nursery")
+    control = Connection(descriptor)
+    with contextlib.suppress(EOFError, OSError), socket.socket(fileno=os.dup(descriptor)) as line:
+        vocab, settings = control.recv()
+        shop = Workshop(vocab, settings, Engines(vocab, settings))
+        shop.engines.warm()
+        gc.freeze()  # Keeps the workers' collections from copying the shared pages.
+        control.send("ready")
+        while True:
+            pid = control.recv()
+            if pid is not None:
+                os.kill(pid, signal.SIGKILL)
+                control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                continue
+            ours, theirs = socket.socketpair()
+            if (pid := os.fork()) == 0:
+                for unused in (control, line, theirs):
+                    unused.close()
+                try:
+                    _work(Connection(ours.detach()), shop)
+                finally:
+                    os._exit(1)
+            control.send(pid)
+            socket.send_fds(line, [b"."], [theirs.fileno()])
+            ours.close()
+            theirs.close()
+
+
+def _work(connection: Connection, shop: Workshop) -> None:
+    _confine(shop.settings.worker_memory_mb << 20)
+    while True:
+        job, seconds = connection.recv()
+        # SIGPROF is left to its default action, which also ends a process inside native code.
+        signal.setitimer(signal.ITIMER_PROF, max(seconds, 1e-6))
+        try:
+            outcome = job(shop)
+        except MemoryError:
+            os.abort()
+        except RecursionError:
+            outcome = over_limit("it is nested too deeply", "max_depth", shop.settings.max_depth)
+        except BaseException as error:  # A Rust panic is not an `Exception`.
+            outcome = as_guard_error(error)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        connection.send(outcome)
+
+
+def _confine(memory_bytes: int) -> None:
+    setproctitle.setproctitle("grammar-guard::worker")
+    os.nice(_NICENESS)
+    # An engine's last words may quote the constraint, and this is the server's log.
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    limits = {
+        resource.RLIMIT_CORE: 0,
+        resource.RLIMIT_STACK: _STACK_BYTES,
+        resource.RLIMIT_AS: psutil.Process().memory_info().vms + memory_bytes,
+    }
+    for kind, limit in limits.items():
+        with contextlib.suppress(ValueError, OSError):  # The hard limit is lower already.
+            resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
+    os._exit(0)

@@ -1,0 +1,103 @@
+"""The scheduler's handles on the nursery and on its workers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import socket
+import struct
+import subprocess
+import sys
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from grammar_guard.settings import Settings
+from grammar_guard.vocab import Vocabulary
+
+# For one message to or from a worker, so that a frozen worker cannot freeze the pool.
+_TRANSFER_SECONDS = 5
+_ONE_THREAD_NO_GPU = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "RAYON_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+@dataclass(eq=False)
+class Worker:
+    pid: int
+    connection: Connection
+    jobs_done: int = 0
+
+    def cpu_seconds(self) -> float:
+        try:
+            return sum(psutil.Process(self.pid).cpu_times()[:2])
+        except psutil.Error:
+            return 0.0
+
+
+class Nursery:
+    """Starts at once, and imports the engines while the scheduler reads its vocabulary."""
+
+    def __init__(self) -> None:
+        self._line, theirs = socket.socketpair()
+        self._control = Connection(os.dup(self._line.fileno()))
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "grammar_guard.sandbox.nursery", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=os.environ | _ONE_THREAD_NO_GPU,
+            )
+
+    def prepare(self, vocab: Vocabulary, settings: Settings) -> None:
+        """Returns once workers can be forked."""
+        try:
+            self._control.send((vocab, settings))
+            self._control.recv()
+        except (EOFError, OSError) as error:
+            self.close()
+            raise OSError("the sandbox did not start; its own error is above") from error
+
+    def fork(self) -> Worker:
+        self._control.send(None)
+        pid = self._control.recv()
+        _, (descriptor,), _, _ = socket.recv_fds(self._line, 1, 1)
+        with socket.socket(fileno=descriptor) as line:
+            for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+                line.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _TRANSFER_SECONDS, 0))
+            line.set_inheritable(False)
+            return Worker(pid, Connection(line.detach()))
+
+    def kill(self, worker: Worker) -> int:
+        """Returns its exit code, which is minus the signal that it died of first."""
+        try:
+            self._control.send(worker.pid)
+            return self._control.recv()
+        finally:
+            worker.connection.close()
+
+    def close(self) -> None:
+        """Its workers die with it."""
+        self._process.kill()
+        self._process.wait()
+        self._control.close()
+        self._line.close()
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may run on, within its container's quota."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No cgroup, or no quota ("max").
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                count = min(count, math.ceil(quota / period))
+    return count
