@@ -1,1 +1,100 @@
-"""Reads what the user wrote into a normal form."""
+"""Reads what the user wrote into a normal form, within the limits of `Settings`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from grammar_guard.constraints.build import SURROGATE
+from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeTag, Reading
+from grammar_guard.constraints.ir import Grammar
+from grammar_guard.constraints.limits import check_limits, max_node_depth, too_deep
+from grammar_guard.constraints.places import line_and_column
+from grammar_guard.constraints.prune import prune
+from grammar_guard.errors import Cause, GuardError, over_limit
+from grammar_guard.settings import Settings
+
+__all__ = ["read"]
+
+_FRAMES_PER_LEVEL = 12
+_MAX_RULES_NAMED = 5
+
+
+def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Reading:
+    """Raises `GuardError` for a constraint that is malformed, matches nothing or passes a limit.
+
+    Every `Grammar` in the result is free of dead ends and of unused rules.
+    """
+    text = _checked_text(constraint.text, settings)
+    try:
+        with _room_to_recurse(settings):
+            reading = _dispatch(replace(constraint, text=text), style, settings)
+            reading = replace(reading, form=_checked_form(reading.form, settings))
+    except RecursionError:
+        raise too_deep(settings) from None
+    if settings.mask_only and reading.deferred:
+        rules = "; ".join(reading.deferred[:_MAX_RULES_NAMED])
+        if len(reading.deferred) > _MAX_RULES_NAMED:
+            rules += f"; and {len(reading.deferred) - _MAX_RULES_NAMED} more"
+        detail = f"GRAMMAR_GUARD_MASK_ONLY is on, and no mask can enforce: {rules}"
+        raise GuardError(Cause.UNSUPPORTED, detail)
+    return reading
+
+
+def _checked_text(text: str, settings: Settings) -> str:
+    most = settings.max_constraint_bytes
+    if len(text) > most or len(text.encode("utf-8", "surrogatepass")) > most:
+        raise over_limit("the constraint is too long", "max_constraint_bytes", most)
+    text = text.removeprefix("\ufeff")
+    if found := SURROGATE.search(text):
+        place = line_and_column(text, found.start())
+        raise GuardError(
+            Cause.INVALID_CONSTRAINT, f"the constraint has a lone surrogate at {place}"
+        )
+    return text
+
+
+def _dispatch(constraint: Constraint, style: JsonStyle, settings: Settings) -> Reading:
+    # The scheduler imports this package for its types alone, and has no use for the readers.
+    from grammar_guard.constraints import gbnf, regex
+
+    if constraint.kind == "regex":
+        return regex.read_regex(constraint.text, settings)
+    if constraint.kind == "ebnf":
+        return gbnf.read_grammar(constraint.text, settings)
+    from grammar_guard.constraints import schema
+
+    if constraint.kind == "json_schema":
+        return schema.read_schema(constraint.text, style, settings)
+    from grammar_guard.constraints import tags
+
+    return tags.read_tag(constraint.text, style, settings)
+
+
+def _checked_form(form: Any, settings: Settings) -> Any:
+    """Prunes and bounds each grammar in a form, or in a part of a tag's format."""
+    if isinstance(form, Grammar):
+        form = prune(form)
+        check_limits(form, settings)
+    elif isinstance(form, NativeTag):
+        return NativeTag(*_checked_form([form.format, form.equivalent], settings))
+    elif isinstance(form, dict):
+        return {key: _checked_form(value, settings) for key, value in form.items()}
+    elif isinstance(form, list):
+        return [_checked_form(value, settings) for value in form]
+    return form
+
+
+@contextmanager
+def _room_to_recurse(settings: Settings) -> Iterator[None]:
+    """The readers recurse, and the settings' limits should be met before the interpreter's."""
+    before = sys.getrecursionlimit()
+    levels = max_node_depth(settings) // 2 + settings.max_ref_depth
+    sys.setrecursionlimit(before + _FRAMES_PER_LEVEL * levels)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)

@@ -8,6 +8,7 @@ node may be shared freely.
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from itertools import groupby
 
@@ -59,6 +60,11 @@ def complement(ranges: Ranges) -> Ranges:
 
 def subtract(left: Ranges, right: Ranges) -> Ranges:
     return intersect(left, complement(right))
+
+
+def holds(ranges: Ranges, code: int) -> bool:
+    index = bisect_left(ranges, code, key=lambda pair: pair[1])
+    return index < len(ranges) and ranges[index][0] <= code
 
 
 def ranges_of(characters: Iterable[str]) -> Ranges:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from grammar_guard.constraints.automata.alphabet import Alphabet
 from grammar_guard.constraints.automata.budget import Budget
-from grammar_guard.constraints.build import ALL, Ranges
+from grammar_guard.constraints.build import ALL, Ranges, holds
 
 State = TypeVar("State", bound=Hashable)
 
@@ -26,6 +26,13 @@ class Dfa:
     @property
     def is_empty(self) -> bool:
         return not self.accepting
+
+    def accepts(self, text: str) -> bool:
+        state: int | None = 0
+        for code in map(ord, text):
+            row = {} if state is None else self.moves[state]
+            state = next((to for n, to in row.items() if holds(self.letters[n], code)), None)
+        return state in self.accepting
 
 
 _EVERYTHING = Dfa((ALL,), ({0: 0},), frozenset({0}))

@@ -163,6 +163,8 @@ class _Algebra:
             return left
         second = many[0] if len(many) == 1 else _Factor(self._number_of(many))
         if not few:
+            if len(many) > 1 and not end:
+                return None  # It would nest, `(x (x)?)?`, where the next round may give a count.
             first = _Factor(second.part, 0, 0)
         elif few == self._body(second):
             first = _Factor(second.part)

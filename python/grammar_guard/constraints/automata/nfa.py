@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from grammar_guard.constraints.automata.alphabet import Alphabet
 from grammar_guard.constraints.automata.budget import Budget
 from grammar_guard.constraints.automata.dfa import Dfa, explore, intersection
-from grammar_guard.constraints.build import Ranges
+from grammar_guard.constraints.build import Ranges, holds
 from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
 from grammar_guard.constraints.walk import postorder
 
@@ -77,7 +77,7 @@ class Nfa:
 
     def _embed(self, dfa: Dfa, then: int) -> int:
         finer = [
-            [new for new, piece in enumerate(self.alphabet.letters) if _holds(ranges, piece[0][0])]
+            [new for new, piece in enumerate(self.alphabet.letters) if holds(ranges, piece[0][0])]
             for ranges in dfa.letters
         ]
         states = [self.state() for _ in dfa.moves]
@@ -132,7 +132,3 @@ def _sets(nodes: Iterable[Node], budget: Budget) -> Iterator[Ranges]:
             yield node.ranges
         elif isinstance(node, Text):
             yield from (((code, code),) for code in map(ord, set(node.value)))
-
-
-def _holds(ranges: Ranges, code: int) -> bool:
-    return any(low <= code <= high for low, high in ranges)

@@ -1,0 +1,122 @@
+"""Turns a node with lookaround into one without, exactly where the budget allows."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from grammar_guard.constraints import walk
+from grammar_guard.constraints.automata import Budget, TooLarge, difference, to_dfa, to_node
+from grammar_guard.constraints.automata.lookaround import Looks, lookaround_dfa, looks_under
+from grammar_guard.constraints.build import ANY_TEXT, NOTHING, alt, both, repeat, seq
+from grammar_guard.constraints.ir import Alt, Both, Node, Ref, Repeat, Seq
+from grammar_guard.constraints.regex.edges import decide
+from grammar_guard.constraints.regex.translate import without_looks
+from grammar_guard.constraints.repeats import untangle
+
+_QUICK_STEPS = 25_000
+_FULL_STEPS = 500_000
+_SHORT_COUNT = 8
+
+
+class Resolver:
+    """Each node that it is given matches the whole text."""
+
+    def __init__(self, looks: Looks, budget: Budget) -> None:
+        self.exact = True
+        """False once a result is only a superset."""
+        self._looks = looks
+        self._budget = budget
+
+    def resolve(self, node: Node) -> Node:
+        if walk.refs(node):
+            with suppress(TooLarge):
+                node = decide(node, self._looks, self._steps(_FULL_STEPS))
+        if not walk.refs(node):
+            return self._untangled(node)
+        if isinstance(node, Alt):
+            return alt(*[self.resolve(option) for option in node.options])
+        if isinstance(node, Repeat) and node.high == 1:
+            return repeat(self.resolve(node.item), 0, 1)
+        with suppress(TooLarge):
+            return self._unfolded(node, _QUICK_STEPS, 30 + 4 * walk.size(node))
+        with suppress(TooLarge):
+            if isinstance(node, Seq) and (split := self._split(node.items)) is not None:
+                return split
+        with suppress(TooLarge):
+            return self._unfolded(node, _FULL_STEPS, 300 + 4 * walk.size(node))
+        return self._counts_apart(node)
+
+    def _split(self, items: tuple[Node, ...]) -> Node | None:
+        """A look at either end of the text tests all of it, and needs no product automaton."""
+        wide = [n for n, item in enumerate(items) if not self._is_test(item)]
+        if not wide:
+            return None
+        start, end = wide[0], wide[-1] + 1
+        tests = [self._unfolded(seq(item, ANY_TEXT)) for item in items[:start]]
+        tests += [self._unfolded(seq(ANY_TEXT, item)) for item in items[end:]]
+        if tests:
+            return self._all_of(self.resolve(seq(*items[start:end])), *tests)
+        return self._split_inside(items)
+
+    def _split_inside(self, items: tuple[Node, ...]) -> Node | None:
+        """A lookahead tests the items after it, and a lookbehind those before it."""
+        tested = [n for n, item in enumerate(items) if walk.refs(item)]
+        for index, behind in ((tested[0], True), (tested[-1], False)):
+            item = items[index]
+            ways = {self._looks[number].behind for number in looks_under(item, self._looks)}
+            if not self._is_test(item) or ways != {behind}:
+                continue
+            self._budget.spend(len(items) * 10)
+            head, tail = seq(*items[:index]), seq(*items[index + 1 :])
+            if behind:
+                head = self._all_of(self._untangled(head), self._unfolded(seq(ANY_TEXT, item)))
+            else:
+                tail = self._all_of(self._untangled(tail), self._unfolded(seq(item, ANY_TEXT)))
+            return self.resolve(seq(head, tail))
+        return None
+
+    def _counts_apart(self, node: Node) -> Node:
+        """The counts without the looks, and the looks without the counts: often exact."""
+        rough = self._untangled(without_looks(node))
+        with suppress(TooLarge):
+            loose = self._unfolded(walk.transform(node, _uncounted), _FULL_STEPS, 2000)
+            rough = self._all_of(rough, loose)
+            budget = self._steps(2 * _FULL_STEPS)
+            wanted = lookaround_dfa(node, self._looks, budget)
+            if difference(to_dfa(rough, budget), wanted, budget).is_empty:
+                return rough
+        self.exact = False
+        return rough
+
+    def _all_of(self, *nodes: Node) -> Node:
+        items = [item for node in nodes for item in _conjuncts(node) if item != ANY_TEXT]
+        node = both(*items) if items else ANY_TEXT
+        # Where this is too large to tell, llguidance finds an empty intersection as it compiles.
+        with suppress(TooLarge):
+            if len(items) > 1 and to_dfa(node, self._steps(2 * _QUICK_STEPS)).is_empty:
+                return NOTHING
+        return node
+
+    def _unfolded(self, node: Node, steps: int = _FULL_STEPS, max_size: int = 2000) -> Node:
+        budget = self._steps(steps)
+        return to_node(lookaround_dfa(node, self._looks, budget), budget, max_size)
+
+    def _untangled(self, node: Node) -> Node:
+        return untangle(node, self._budget, allow_both=True)
+
+    def _steps(self, steps: int) -> Budget:
+        return Budget(steps, self._budget)
+
+    @staticmethod
+    def _is_test(node: Node) -> bool:
+        return all(isinstance(part, Ref | Seq | Alt) for part in walk.postorder(node))
+
+
+def _conjuncts(node: Node) -> tuple[Node, ...]:
+    return node.items if isinstance(node, Both) else (node,)
+
+
+def _uncounted(node: Node) -> Node:
+    if isinstance(node, Repeat) and (node.high or node.low) > _SHORT_COUNT:
+        return repeat(node.item, min(node.low, 1))
+    return node
