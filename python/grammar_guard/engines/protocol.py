@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 EngineName = Literal["xgrammar", "llguidance"]
+Dialect = Literal["ebnf", "lark", "structural_tag"]
 
 Bitmask = NDArray[np.int32]
 """`[rows, words]`, contiguous. Bit `t % 32` of word `t // 32` is set where token `t` is allowed."""
@@ -19,10 +20,20 @@ class Plan:
     """A grammar in one engine's own language. A sandbox worker makes it for the scheduler."""
 
     engine: EngineName
-    dialect: Literal["ebnf", "lark", "structural_tag"]
+    dialect: Dialect
     source: str
     named_tokens: frozenset[int] = frozenset()
     """The control tokens that the grammar names on purpose. Its masks allow no others."""
+    spelled_tokens: frozenset[int] = frozenset()
+    """Those among them that it names by their spelling."""
+    native: bool = False
+    """Whether the source uses more of the engine's language than the normal form is written in."""
+    token_terminals: frozenset[int] = frozenset()
+    """The control and end ids that a native source holds as tokens rather than as text."""
+    states: bytes | None = None
+    """The grammar as a table for `MaskMemo`, where its masks can be reused."""
+    size_bytes: int = 0
+    """An estimate of the compiled grammar's memory. Measuring it would differ between ranks."""
 
 
 class Matcher(Protocol):

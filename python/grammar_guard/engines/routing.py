@@ -1,0 +1,38 @@
+"""Chooses the engine for a grammar in the normal form, from the grammar alone."""
+
+from __future__ import annotations
+
+from grammar_guard.constraints.ir import Grammar
+from grammar_guard.engines.ebnf import write_ebnf
+from grammar_guard.engines.graph import TEXT, Graph
+from grammar_guard.engines.lark import write_lark
+from grammar_guard.engines.lexing import has_bare_text, mark_lexemes
+from grammar_guard.engines.protocol import Dialect, Plan
+
+QUICK_MS = 80.0
+"""xgrammar gets a grammar that it would compile in about this time with nothing cached."""
+BEARABLE_MS = 2000.0
+"""Or in this time, where llguidance would parse open text one character at a time."""
+
+
+def route(graph: Graph, grammar: Grammar) -> Plan:
+    """Uses up `graph`, which is that of `grammar`."""
+    if ebnf := write_ebnf(graph, QUICK_MS):
+        return xgrammar_plan("ebnf", ebnf.source, ebnf.cost_ms)
+    mark_lexemes(graph)
+    if has_bare_text(graph) and (ebnf := write_ebnf(Graph(grammar), BEARABLE_MS)):
+        return xgrammar_plan("ebnf", ebnf.source, ebnf.cost_ms)
+    return llguidance_plan(write_lark(graph))
+
+
+def literals(graph: Graph) -> list[str]:
+    return [part.value for part in graph.order if part.kind is TEXT]
+
+
+def xgrammar_plan(dialect: Dialect, source: str, cost_ms: float) -> Plan:
+    size = 65_536 + 50 * len(source) + int(10_000 * cost_ms)
+    return Plan("xgrammar", dialect, source, size_bytes=size)
+
+
+def llguidance_plan(source: str) -> Plan:
+    return Plan("llguidance", "lark", source, size_bytes=(1 << 20) + 100 * len(source))

@@ -1,0 +1,123 @@
+"""Plans a structural tag."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from grammar_guard.constraints import automata, walk
+from grammar_guard.constraints.forms import NativeTag
+from grammar_guard.constraints.ir import Both, Grammar, Node
+from grammar_guard.engines import routing
+from grammar_guard.engines.ebnf import write_ebnf
+from grammar_guard.engines.graph import Graph
+from grammar_guard.engines.lark import write_lark
+from grammar_guard.engines.lexing import has_bare_text, mark_lexemes
+from grammar_guard.engines.native import scan, styled_literals
+from grammar_guard.engines.protocol import Plan
+from grammar_guard.engines.tokens import Spellings
+from grammar_guard.errors import Cause, GuardError
+
+_TEXT_FIELDS = {"value", "begin", "end", "triggers", "separator", "rules"}
+_OPEN_TEXT = {"any_text", "triggered_tags", "dispatch", "any_tokens"}
+_OPEN_TEXT_MS = 30.0
+_QUICK_MS = 3 * routing.QUICK_MS  # Each schema is counted in full, though they share most rules.
+
+
+def plan_tag(tag: NativeTag, spellings: Spellings) -> Plan:
+    writer = _Writer(spellings)
+    written = writer.format(tag.format)
+    plan = None
+    if tag.equivalent is not None and (writer.cost_ms > _QUICK_MS or writer.unwritten):
+        graph = Graph(tag.equivalent)
+        mark_lexemes(graph)
+        if writer.unwritten or writer.cost_ms > routing.BEARABLE_MS or not has_bare_text(graph):
+            plan = routing.llguidance_plan(write_lark(graph))
+    if plan is None:
+        if writer.unwritten:
+            written = _Writer(spellings, expand=True).format(tag.format)
+        source = json.dumps({"type": "structural_tag", "format": written}, ensure_ascii=False)
+        plan = routing.xgrammar_plan("structural_tag", source, writer.cost_ms)
+        plan = replace(plan, native=True, token_terminals=frozenset(writer.terminals))
+    return replace(plan, spelled_tokens=spellings.named_in(writer.literals))
+
+
+class _Writer:
+    """Copies a format, with its grammars as EBNF and its tokens as ids."""
+
+    def __init__(self, spellings: Spellings, expand: bool = False) -> None:
+        self._spellings = spellings
+        self._expand = expand
+        self.cost_ms = 0.0
+        self.unwritten = False
+        self.literals: list[str] = []
+        self.terminals: set[int] = set()
+
+    def format(self, source: dict[str, Any]) -> dict[str, Any]:
+        kind = source.get("type")
+        if kind == "grammar":
+            return {**source, "grammar": self._grammar(source["grammar"], source.get("syntax"))}
+        if kind in ("json_schema", "qwen_xml_parameter"):
+            self.literals += styled_literals(source)
+            return source
+        if kind == "regex":
+            self.literals.append(source["pattern"].replace("\\", ""))
+        self.cost_ms += _OPEN_TEXT_MS if kind in _OPEN_TEXT else 0
+        copy = dict(source)
+        if kind == "token":
+            copy["token"] = self._token(source["token"])
+        elif kind == "token_dispatch":
+            copy["rules"] = [[self._token(token), then] for token, then in source["rules"]]
+        if "trigger_tokens" in copy:
+            copy["trigger_tokens"] = [self._token(token) for token in copy["trigger_tokens"]]
+        if "exclude_tokens" in copy:
+            copy["exclude_tokens"] = [self._spellings.id_of(t) for t in copy["exclude_tokens"]]
+        return {field: self._field(field, value) for field, value in copy.items()}
+
+    def _field(self, field: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return self.format(value)
+        if isinstance(value, list | tuple):
+            return [self._field(field, item) for item in value]
+        if isinstance(value, str) and field in _TEXT_FIELDS:
+            self.literals.append(value)
+        return value
+
+    def _token(self, name: int | str) -> int:
+        token = self._spellings.id_of(name)
+        self.terminals.update(self._spellings.not_text([token]))
+        return token
+
+    def _grammar(self, grammar: Grammar | str, syntax: str | None) -> str:
+        if isinstance(grammar, str):
+            source, terminals, literals = scan(grammar, syntax == "lark", self._spellings)
+            self.terminals |= terminals
+            self.literals += literals
+            return source
+        graph = Graph(_without_both(grammar) if self._expand else grammar)
+        self.literals += routing.literals(graph)
+        if (ebnf := write_ebnf(graph, embedded=True)) is None:
+            self.unwritten = True
+            return ""
+        self.cost_ms += ebnf.cost_ms
+        return ebnf.source
+
+
+def _without_both(grammar: Grammar) -> Grammar:
+    """For xgrammar, which has no intersection."""
+    budget = automata.Budget(2_000_000)
+
+    def expand(node: Node) -> Node:
+        if not isinstance(node, Both):
+            return node
+        return automata.to_node(automata.to_dfa(node, budget), budget)
+
+    try:
+        return Grammar(tuple(walk.transform(rule, expand) for rule in grammar.rules))
+    except automata.TooLarge:
+        raise GuardError(
+            Cause.UNSUPPORTED,
+            "a string has several rules, such as a pattern and a length, that are too costly to "
+            "combine inside token-level formats",
+        ) from None

@@ -1,0 +1,73 @@
+"""What the engines are told about tokens, and which control tokens a text names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.vocab import Vocabulary
+
+
+def engine_pieces(vocab: Vocabulary) -> list[bytes]:
+    """The vocabulary as the engines see it, filled out to whole words.
+
+    No UTF-8 holds 0xFF, so a control or end token that starts with it matches no text, but can
+    still be asked for by id.
+    """
+    pieces = [b"" if b"\xff" in piece else piece for piece in vocab.pieces]
+    for token in vocab.control | vocab.end_ids:
+        pieces[token] = b"\xff" + (pieces[token] or b"<%d>" % token)
+    return pieces + [b""] * (32 * vocab.words - vocab.size)
+
+
+def acceptable(vocab: Vocabulary, terminals: frozenset[int]) -> Callable[[int], bool]:
+    """Whether a token may be put to an engine at all."""
+
+    def test(token: int) -> bool:
+        return (vocab.is_text(token) and b"\xff" not in vocab.pieces[token]) or token in terminals
+
+    return test
+
+
+class Spellings:
+    """Finds the tokens that a constraint names."""
+
+    def __init__(self, vocab: Vocabulary) -> None:
+        self._vocab = vocab
+        self._ids = {vocab.pieces[token]: token for token in vocab.control - vocab.end_ids}
+        self._lengths: dict[bytes, set[int]] = {}
+        for piece in self._ids:
+            self._lengths.setdefault(piece[:1], set()).add(len(piece))
+        self._start = re.compile(b"|".join(map(re.escape, self._lengths)) or b"(?!)")
+
+    def named_in(self, texts: Iterable[str]) -> frozenset[int]:
+        """The control tokens, but for end ids, whose whole spelling is in one of the texts."""
+        data = b"\xfe".join([text.encode("utf-8", "replace") for text in texts])
+        found = {
+            self._ids.get(data[start.start() : start.start() + length])
+            for start in self._start.finditer(data)
+            for length in self._lengths[start[0]]
+        }
+        return frozenset(token for token in found if token is not None)
+
+    def id_of(self, name: int | str) -> int:
+        """A token that is given by its id or by its whole spelling."""
+        if isinstance(name, str):
+            piece = name.encode("utf-8", "replace")
+            if piece in self._ids:
+                return self._ids[piece]
+            if piece and piece in self._vocab.pieces:
+                return self._vocab.pieces.index(piece)
+            raise GuardError(Cause.INVALID_CONSTRAINT, f"the model has no token {name[:40]!r}")
+        if not 0 <= name < self._vocab.size:
+            raise GuardError(Cause.INVALID_CONSTRAINT, f"the model has no token id {name}")
+        return name
+
+    def not_text(self, ids: Iterable[int]) -> set[int]:
+        """The control and end ids among these."""
+        vocab = self._vocab
+        return {token for token in ids if token in vocab.control or token in vocab.end_ids}
+
+    def not_text_between(self, low: int, high: int) -> set[int]:
+        return {t for t in self._vocab.control | self._vocab.end_ids if low <= t <= high}
