@@ -1,0 +1,155 @@
+"""The grammar of an array that has a given shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import cache
+from itertools import product
+from math import comb, prod
+from typing import TYPE_CHECKING, Any
+
+from grammar_guard.constraints.build import EMPTY, NOTHING, alt, optional, repeat, seq
+from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.schema.model import Schema, Term, joined
+from grammar_guard.constraints.schema.shapes import Array, Scalar
+from grammar_guard.constraints.schema.source import place
+from grammar_guard.constraints.schema.strings import LONGEST_COUNT
+
+if TYPE_CHECKING:
+    from grammar_guard.constraints.schema.writer import Writer
+
+_MOST_STATES = 256
+_MOST_CONTAINS = 4
+_LONGEST_NESTING = 16
+
+Moves = Callable[[Any], list[tuple[Term, Hashable]]]
+
+
+def array_node(shape: Array, pointer: str, writer: Writer) -> Node:
+    high = shape.high
+    if high is not None and high > LONGEST_COUNT:
+        writer.defer(place("maxItems", pointer))
+        high = None
+    values = _few_values(shape, writer) if shape.unique else None
+    if values is not None:
+        high = len(values) if high is None else min(high, len(values))
+    is_unique = bool(shape.unique) and (high is None or high > 1)
+    content = None
+    if high is not None and high < max(shape.low, 1):
+        content = NOTHING
+    elif shape.contains:
+        content = _counting(shape, high, writer)
+    elif is_unique and values is not None and high is not None and not shape.prefix:
+        content = _distinct(values, shape.low, high, writer)
+        is_unique = content is None
+    if is_unique:
+        writer.defer(shape.unique)
+    needs_item = bool(shape.low) or any(rule.low for rule in shape.contains)
+    if content is None:
+        writer.defer(*(rule.place for rule in shape.contains))
+        content = _in_order(shape, high, writer)
+    return writer.layout.enclosed("[]", content, may_be_empty=not needs_item)
+
+
+def _in_order(shape: Array, high: int | None, writer: Writer) -> Node:
+    layout, count = writer.layout, len(shape.prefix)
+    items = [writer.value(term) for term in shape.prefix[:high]]
+    if high is None or high > count:
+        rest = writer.value(shape.rest)
+        items.append(layout.series(rest, shape.low - count, None if high is None else high - count))
+    needed = max(shape.low, 1)
+    items[1:] = [seq(layout.comma, item) for item in items[1:]]
+    return seq(*items[:needed], _any_prefix(items[needed:], writer))
+
+
+def _any_prefix(items: list[Node], writer: Writer) -> Node:
+    if len(items) > _LONGEST_NESTING:
+        half = len(items) // 2
+        whole = seq(*items[: half + 1], _any_prefix(items[half + 1 :], writer))
+        return writer.rules.add(alt(_any_prefix(items[:half], writer), whole))
+    node = EMPTY
+    for item in reversed(items):
+        node = optional(seq(item, node))
+    return node
+
+
+def _few_values(shape: Array, writer: Writer) -> list[Term] | None:
+    """Each value that an item may have, if all of them are listed."""
+    values: dict[tuple[bool, Any], None] = {}
+    for term in (*shape.prefix, shape.rest):
+        for each in writer.solver.shapes(term):
+            if not isinstance(each, Scalar) or each.values is None or each.loose:
+                return None
+            values.update(((isinstance(value, bool), value), None) for value in each.values)
+    return [joined(shape.rest, (Schema("", {"const": v}, flat=True),)) for _, v in values]
+
+
+def _distinct(values: list[Term], low: int, high: int, writer: Writer) -> Node | None:
+    """A state is the set of values used."""
+    if high > 16 or sum(comb(len(values), size) for size in range(high)) > _MOST_STATES:
+        return None
+
+    def moves(used: frozenset[int] | None) -> list[tuple[Term, Hashable]]:
+        if used is None:
+            return []
+        is_last = len(used) + 1 == high
+        unused = (index for index in range(len(values)) if index not in used)
+        return [(values[index], None if is_last else used | {index}) for index in unused]
+
+    if len(values) > _MOST_STATES // 4:
+        return None
+    return _machine(frozenset(), moves, lambda used: used is None or len(used) >= low, writer)
+
+
+def _counting(shape: Array, high: int | None, writer: Writer) -> Node | None:
+    """A state is the items so far and the matches of each `contains`, as far as they matter."""
+    rules, solver = shape.contains, writer.solver
+    last = max(len(shape.prefix), shape.low, *(r.start for r in rules), 1) if high is None else high
+    states = (last + 1) * prod(1 + max(rule.low, rule.high or 0) for rule in rules)
+    if states > _MOST_STATES or len(rules) > _MOST_CONTAINS:
+        return None
+
+    def moves(state: tuple[int, tuple[int, ...]]) -> list[tuple[Term, Hashable]]:
+        index, counts = state
+        if index == high:
+            return []
+        choices = []
+        for rule, count in zip(rules, counts, strict=True):
+            if index < rule.start or (rule.high is None and count >= rule.low):
+                choices.append([((), count)])
+            else:
+                hit = [] if count == rule.high else [(rule.term, count + 1)]
+                choices.append([(solver.negation(rule.term, rule.place), count), *hit])
+        return [
+            (
+                joined(shape.item(index), *(term for term, _ in choice)),
+                (min(index + 1, last), tuple(count for _, count in choice)),
+            )
+            for choice in product(*choices)
+        ]
+
+    def is_final(state: tuple[int, tuple[int, ...]]) -> bool:
+        index, counts = state
+        return index >= shape.low and all(c >= r.low for c, r in zip(counts, rules, strict=True))
+
+    return _machine((0, (0,) * len(rules)), moves, is_final, writer)
+
+
+def _machine(
+    start: Hashable, moves: Moves, is_final: Callable[[Any], bool], writer: Writer
+) -> Node:
+    """One or more items along a path from `start`. The only cycles are loops on one state."""
+    comma = writer.layout.comma
+
+    def steps(options: list[tuple[Term, Hashable]]) -> Node:
+        return alt(*(seq(writer.value(term), after(target)) for term, target in options))
+
+    @cache
+    def after(state: Hashable) -> Node:
+        options = moves(state)
+        staying = alt(*(writer.value(term) for term, target in options if target == state))
+        onward = seq(comma, steps([option for option in options if option[1] != state]))
+        rest = optional(onward) if is_final(state) else onward
+        return writer.rules.add(seq(repeat(seq(comma, staying)), rest))
+
+    return steps(moves(start))

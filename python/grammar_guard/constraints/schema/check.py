@@ -1,0 +1,155 @@
+"""The final check of a reply against a schema."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import jsonschema_rs
+
+from grammar_guard.constraints.schema.document import Document
+from grammar_guard.constraints.schema.model import IN_PLACE, NESTED, Schema
+from grammar_guard.constraints.schema.patterns import Patterns
+from grammar_guard.constraints.schema.shapes import Placed
+from grammar_guard.constraints.schema.source import child, load, shown
+from grammar_guard.constraints.schema.validator import new_validator
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.settings import Settings
+
+
+class _Repeats(dict[str, Any]):
+    """An object in which a key came twice."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    return value if len(value) == len(pairs) else _Repeats(value)
+
+
+def _not_json(name: str) -> None:
+    raise ValueError(name)
+
+
+def _fraction(numeral: str) -> Decimal | int:
+    # The validator tells 1.0 from 1 when it looks for equal items.
+    value = Decimal(numeral)
+    is_whole = abs(value.adjusted()) < 400 and value == value.to_integral_value()
+    return int(value) if is_whole else value
+
+
+DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_fraction, parse_constant=_not_json
+)
+
+
+@dataclass(frozen=True)
+class SchemaCheck:
+    """Holds only text, so it is cheap to make and to pickle; the validator is built on first use."""
+
+    text: str
+    settings: Settings
+
+    def __call__(self, reply: str) -> None:
+        try:
+            value = DECODER.decode(reply)
+        except (ValueError, ArithmeticError):
+            raise GuardError(Cause.FINAL_CHECK, "the reply is not JSON") from None
+        except RecursionError:
+            raise GuardError(Cause.FINAL_CHECK, _TOO_DEEP) from None
+        _checker(self.text, self.settings).check(value)
+
+
+_TOO_DEEP = "the reply is nested too deeply to be checked"
+
+
+@lru_cache(maxsize=16)
+def _checker(text: str, settings: Settings) -> Checker:
+    return Checker(Document(load(text, "schema", settings), "", settings), settings)
+
+
+class Checker:
+    """Validates against the schema as it was read, restated in draft 2020-12 as a flat list.
+
+    So the validator meets no `$id`, no outside reference, and none of the sloppiness that was let by.
+    """
+
+    def __init__(self, document: Document, settings: Settings) -> None:
+        self._schemas = document.schemas
+        self._indexes = {schema: index for index, schema in enumerate(document.schemas)}
+        self._patterns = Patterns(settings)
+        definitions = {str(index): self._restated(s) for index, s in enumerate(document.schemas)}
+        try:
+            self._validator = new_validator({"$defs": definitions, "$ref": "#/$defs/0"})
+        except ValueError:
+            raise GuardError(Cause.FINAL_CHECK, "the schema cannot be checked") from None
+
+    def check(self, value: Any) -> None:
+        """Takes what `DECODER` gives."""
+        if (pointer := _first_repeat(value)) is not None:
+            detail = f"the reply has duplicate keys in the object at {shown(pointer)}"
+            raise GuardError(Cause.FINAL_CHECK, detail)
+        try:
+            self._validator.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            raise GuardError(Cause.FINAL_CHECK, self._explained(error)) from None
+        except UnicodeError:
+            raise GuardError(Cause.FINAL_CHECK, "the reply holds a lone surrogate") from None
+        except ValueError:
+            raise GuardError(Cause.FINAL_CHECK, _TOO_DEEP) from None
+
+    def _explained(self, error: jsonschema_rs.ValidationError) -> str:
+        path = [str(step) for step in error.schema_path]
+        where = ""
+        for step in error.instance_path:
+            where = child(where, step)
+        schema = self._schemas[int(path[1])] if path[:1] == ["$defs"] else self._schemas[0]
+        keyword = path[2] if len(path) > 2 else error.kind.name
+        rule = shown(child(schema.pointer, keyword))
+        return f"the reply breaks {keyword} at {shown(where)} (schema: {rule})"
+
+    def _reference(self, schema: Schema) -> Any:
+        if not schema.keywords or schema.keywords.get("enum") == []:
+            return not schema.keywords
+        return {"$ref": f"#/$defs/{self._indexes[schema]}"}
+
+    def _restated(self, schema: Schema) -> Any:
+        if schema.keywords.get("enum") == []:
+            return False
+        out: dict[str, Any] = {}
+        targets = []
+        for name, value in schema.keywords.items():
+            if name in ("$ref", "$dynamicRef"):
+                targets.append(self._reference(value))
+            elif name == "pattern":
+                out[name] = self._patterns.portable(Placed(value, schema.pointer))
+            elif name not in IN_PLACE and name not in NESTED:
+                out[name] = value
+            elif isinstance(value, Schema):
+                out[name] = self._reference(value)
+            elif isinstance(value, list):
+                out[name] = [self._reference(each) for each in value]
+            else:
+                out[name] = {self._key(name, k, schema): self._reference(value[k]) for k in value}
+        if targets:
+            out["allOf"] = [*out.get("allOf", ()), *targets]
+        return out
+
+    def _key(self, keyword: str, key: str, schema: Schema) -> str:
+        if keyword == "patternProperties":
+            return self._patterns.portable(Placed(key, schema.pointer))
+        return key
+
+
+def _first_repeat(root: Any) -> str | None:
+    pending = [(root, "")]
+    while pending:
+        value, pointer = pending.pop()
+        if isinstance(value, _Repeats):
+            return pointer
+        if isinstance(value, dict | list):
+            held = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(v, child(pointer, k)) for k, v in held if isinstance(v, dict | list)]
+    return None

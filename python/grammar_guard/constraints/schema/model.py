@@ -1,0 +1,77 @@
+"""One schema object, vetted, with its references resolved and its draft's spellings undone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+Number = int | Decimal
+
+
+@dataclass(eq=False)
+class Schema:
+    """`keywords` has draft 2020-12's names and meanings, and `Schema`s for subschemas.
+
+    Annotations are gone, and a `$ref` or `$dynamicRef` holds its target.
+    The schema `false` is an empty `enum`.
+    """
+
+    pointer: str
+    keywords: dict[str, Any]
+    flat: bool = False
+    """It has no subschema for a member or an item, not even by way of `allOf` and the like."""
+    origin: str = ""
+    """For a negation that the guard made up, the user's rule that called for it."""
+
+    def in_place(self) -> Iterator[Schema]:
+        """The subschemas that apply to the same value."""
+        return self._under(IN_PLACE)
+
+    def nested(self) -> Iterator[Schema]:
+        """The subschemas that apply to members, keys and items."""
+        return self._under(NESTED)
+
+    def _under(self, names: frozenset[str]) -> Iterator[Schema]:
+        for name, value in self.keywords.items():
+            if name in names:
+                if isinstance(value, Schema):
+                    yield value
+                else:
+                    yield from value.values() if isinstance(value, dict) else value
+
+
+Term = tuple[Schema, ...]
+"""All of these at once. With none, any value."""
+
+NO_VALUE: Term = (Schema("", {"enum": []}, flat=True),)
+
+IN_PLACE = frozenset(
+    {"$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+    | {"dependentSchemas"}
+)
+NESTED = frozenset(
+    {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"}
+    | {"propertyNames", "prefixItems", "items", "unevaluatedItems", "contains"}
+)
+
+
+def joined(*terms: Term) -> Term:
+    present = [term for term in terms if term]
+    if len(present) == 1:
+        return present[0]
+    return tuple(dict.fromkeys(schema for term in present for schema in term))
+
+
+def term_of(schema: Schema) -> Term:
+    """Sees through bare references, so that all uses of a definition share its rules."""
+    while len(schema.keywords) == 1 and "$ref" in schema.keywords:
+        schema = schema.keywords["$ref"]
+    if schema.keywords.get("enum") == []:
+        return NO_VALUE
+    return (schema,) if schema.keywords else ()
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | Decimal) and not isinstance(value, bool)

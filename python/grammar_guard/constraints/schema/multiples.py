@@ -1,0 +1,195 @@
+"""`multipleOf` and its negation, as an automaton that tracks a numeral's remainder."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+from typing import NamedTuple
+
+from grammar_guard.constraints.build import (
+    EMPTY,
+    NOTHING,
+    alt,
+    is_nothing,
+    one_of,
+    optional,
+    repeat,
+    seq,
+    text,
+)
+from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.schema.numbers import integer_range, real_range
+from grammar_guard.constraints.schema.rules import Rules
+from grammar_guard.constraints.schema.shapes import Numeric
+
+_MOST_STATES = 2500
+_MOST_VALUES = 512
+_EXACT_DIGITS = 15
+"""A numeral of this many digits survives being parsed into a double."""
+_PADDING = 2
+"""Zeros that may follow the last digit that counts, as in 1.50."""
+
+
+class _Form(NamedTuple):
+    places: int
+    has_point: bool
+    needs_fraction: bool
+
+
+def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
+    """None where the automaton would be too large."""
+    step, avoided = shape.whole_step, shape.not_steps
+    if step is None and avoided != (1,):
+        return None
+    places = _places(step) if step else min(digits, _EXACT_DIGITS - 1)
+    if places > _EXACT_DIGITS:
+        return None
+    low, high = _scaled_range(shape, places, digits)
+    # With no step, the one rule is that the numeral is not an integer.
+    unit = int(step * 10**places) if step else 1
+    skipped = [(each * 10**places).numerator for each in avoided] if step else []
+
+    def is_valid(scaled: int) -> bool:
+        return scaled % unit == 0 and all(scaled % each for each in skipped)
+
+    if step and high // unit - low // unit < _MOST_VALUES:
+        values = filter(is_valid, range(-(-low // unit) * unit, high + 1, unit))
+        return alt(*(_numeral(value, places, shape.integer) for value in values))
+    zeros = 0
+    while not places and not skipped and unit % 10 == 0:
+        unit, zeros = unit // 10, zeros + 1
+    low, high = -(-low // 10**zeros), high // 10**zeros
+    modulus = math.lcm(unit, *skipped)
+    length = len(str(max(-low, high)))
+    if modulus * length > _MOST_STATES:
+        # Shorter numerals are better than none, where the schema does not ask for long ones.
+        room = 10 ** (_MOST_STATES // modulus) - 1
+        if room < 10 ** (_EXACT_DIGITS - 1) or low > room // 10 or high < -room // 10:
+            return None
+        low, high = max(low, -room), min(high, room)
+
+    form = _Form(places, not (shape.integer or zeros), step is None)
+
+    @cache
+    def magnitudes(first: int, last: int) -> Node:
+        return seq(_automaton(first, last, form, modulus, is_valid, rules), text("0" * zeros))
+
+    has_zero = step and low <= 0 <= high and is_valid(0)
+    return alt(
+        magnitudes(max(low, 1), high),
+        seq(text("-"), magnitudes(max(-high, 1), -low)),
+        _numeral(0, places, shape.integer) if has_zero else NOTHING,
+    )
+
+
+def _places(step: Fraction) -> int:
+    return next(places for places in range(10**4) if 10**places % step.denominator == 0)
+
+
+def _scaled_range(shape: Numeric, places: int, digits: int) -> tuple[int, int]:
+    low, high = integer_range(shape, digits)
+    if not places:
+        return low, high
+    scale, (least, most) = 10**places, real_range(shape)
+    return (
+        max(math.ceil(least * scale), (low - 1) * scale + 1),
+        min(math.floor(most * scale), (high + 1) * scale - 1),
+    )
+
+
+def _numeral(scaled: int, places: int, integer: bool) -> Node:
+    written = format(Decimal(f"{scaled}e-{places}"), "f")
+    whole, _, fraction = written.partition(".")
+    fraction = fraction.rstrip("0")
+    if integer or (not fraction and len(whole) > _EXACT_DIGITS):
+        return text(whole)
+    zeros = repeat(text("0"), 0 if fraction else 1, places - len(fraction) + _PADDING)
+    point = seq(text(f".{fraction}"), zeros)
+    return seq(text(whole), point if fraction else optional(point))
+
+
+def _automaton(
+    low: int, high: int, form: _Form, modulus: int, is_valid: Callable[[int], bool], rules: Rules
+) -> Node:
+    """The numerals whose value, with the point moved `places` to the right, is in range and valid.
+
+    A state holds the digits read, their remainder, and how they compare with each bound's.
+    """
+    if low > high:
+        return NOTHING
+    places = form.places
+    least, most = (str(bound).zfill(places + 1) for bound in (low, high))
+    shortest, longest = len(least) - places, len(most) - places
+
+    def branches(first: int, following: Callable[[int], Node]) -> list[Node]:
+        digits: dict[Node, str] = defaultdict(str)
+        for each in range(first, 10):
+            if not is_nothing(target := following(each)):
+                digits[target] += str(each)
+        return [seq(one_of(group), target) for target, group in digits.items()]
+
+    def compared(order: int, read: int, bound: str, index: int) -> int:
+        return order or (read > int(bound[index])) - (read < int(bound[index]))
+
+    @cache
+    def whole(count: int, remainder: int, to_low: int, to_high: int, is_zero: bool) -> Node:
+        options = []
+        at_low, at_high = count == shortest and not to_low, count == longest and not to_high
+        if count >= shortest and to_low >= 0 and (count < longest or to_high <= 0):
+            room = max(min(places, _EXACT_DIGITS - count), 0)
+            state = (0, room, remainder, at_low, at_high, not form.needs_fraction)
+            options.append(ending(*state))
+            if form.has_point and count <= _EXACT_DIGITS:
+                options.append(seq(text("."), fraction(*state)))
+
+        def following(read: int) -> Node:
+            return whole(
+                count + 1,
+                (remainder * 10 + read) % modulus,
+                compared(to_low, read, least, count) if count < shortest else 1,
+                compared(to_high, read, most, count),
+                not count and not read,
+            )
+
+        if count < longest and not is_zero:
+            options += branches(0, following)
+        return rules.shared(alt(*options))
+
+    def ending(count: int, room: int, remainder: int, at_low: bool, _: bool, done: bool) -> Node:
+        short = at_low and least[shortest + count :].strip("0")
+        valid = done and not short and is_valid(remainder * 10 ** (places - count))
+        return EMPTY if valid else NOTHING
+
+    @cache
+    def fraction(
+        count: int, room: int, remainder: int, at_low: bool, at_high: bool, done: bool
+    ) -> Node:
+        """One more digit at least."""
+        if count == room:
+            return seq(ending(count, room, remainder, at_low, at_high, done), _ZEROS)
+        floor = int(least[shortest + count]) if at_low else 0
+        ceiling = int(most[longest + count]) if at_high else 9
+
+        def following(read: int) -> Node:
+            if read > ceiling:
+                return NOTHING
+            state = (
+                count + 1,
+                room,
+                (remainder * 10 + read) % modulus,
+                at_low and read == floor,
+                at_high and read == ceiling,
+                done or read > 0,
+            )
+            return rules.shared(alt(ending(*state), fraction(*state)))
+
+        return alt(*branches(floor, following))
+
+    return whole(0, 0, 0, 0, False)
+
+
+_ZEROS = repeat(text("0"), 1, _PADDING)

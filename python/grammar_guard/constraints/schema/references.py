@@ -1,0 +1,148 @@
+"""Finds what a `$ref` points to, inside the one document. Nothing is ever fetched."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urljoin
+
+from grammar_guard.constraints.schema.model import IN_PLACE, NESTED
+from grammar_guard.constraints.schema.source import child, place, refuse
+from grammar_guard.errors import Cause, GuardError
+
+_ROOT_URI = "https://schema.invalid/root"
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+_BY_NAME |= {"$defs", "definitions"}
+_HOLDS_DATA = {"enum", "const", "default", "examples"}
+_HOLDS_SCHEMAS = IN_PLACE | NESTED | _BY_NAME | {"additionalItems"}
+RECURSIVE_ANCHOR = ""
+"""Draft 2019-09's `$recursiveAnchor` is a dynamic anchor with no name."""
+
+
+@dataclass(eq=False)
+class Resource:
+    """The root, or a subschema with an `$id`."""
+
+    uri: str
+    value: Any
+    pointer: str
+    anchors: dict[str, Location] = field(default_factory=dict)
+    dynamic_anchors: dict[str, Location] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Location:
+    value: Any
+    pointer: str
+    resource: Resource
+
+
+class References:
+    def __init__(self, root: Any, pointer: str) -> None:
+        declared = root.get("$schema") if isinstance(root, dict) else None
+        draft = re.search(r"draft-0(\d)", declared) if isinstance(declared, str) else None
+        self.ref_stands_alone = draft is not None
+        """Up to draft 7, a `$ref`'s siblings mean nothing."""
+        self._id_keywords = ("$id", "id") if not draft or draft[1] < "6" else ("$id",)
+        self.root = Resource(_ROOT_URI, root, pointer)
+        self._resources = {_ROOT_URI: self.root}
+        self._owners: dict[int, Resource] = {}
+        self.dynamic_names: set[str] = set()
+        """The anchors that some dynamic reference asks for."""
+        self._index()
+
+    def owner(self, value: Any, outer: Resource) -> Resource:
+        return self._owners.get(id(value), outer)
+
+    def resolve(self, keyword: str, reference: str, source: Location) -> Location:
+        address, _, fragment = reference.partition("#")
+        fragment = unquote(fragment)
+        resource = self._resources.get(_join(source.resource.uri, address))
+        if resource is None and re.match(r"[A-Za-z][\w+.-]*:", address):
+            detail = f"{place(keyword, source.pointer)} is remote, and nothing is fetched"
+            raise GuardError(Cause.UNSUPPORTED, detail)
+        target = resource and self._find(resource, fragment)
+        if target is None and not address:
+            # Generators put an `id` on subschemas and still point from the document's root.
+            target = self._find(self.root, fragment)
+        if target is None:
+            refuse(keyword, source.pointer, "does not resolve to anything in the schema")
+        return target
+
+    def _find(self, resource: Resource, fragment: str) -> Location | None:
+        if fragment and not fragment.startswith("/"):
+            return resource.anchors.get(fragment)
+        value, pointer = resource.value, resource.pointer
+        for escaped in fragment.split("/")[1:]:
+            step = escaped.replace("~1", "/").replace("~0", "~")
+            if isinstance(value, dict) and step in value:
+                value = value[step]
+            elif isinstance(value, list) and re.fullmatch("[0-9]{1,9}", step):
+                if int(step) >= len(value):
+                    return None
+                value = value[int(step)]
+            else:
+                return None
+            pointer, resource = child(pointer, step), self.owner(value, resource)
+        return Location(value, pointer, resource)
+
+    def _index(self) -> None:
+        # Schemas under unknown keywords come last, so that their ids give way to real ones.
+        pending = [(self.root.value, self.root.pointer, self.root)]
+        doubtful: list[tuple[Any, str, Resource]] = []
+        while pending or doubtful:
+            value, pointer, resource = (pending or doubtful).pop()
+            if isinstance(value, list):
+                pending += [(v, child(pointer, i), resource) for i, v in enumerate(value)]
+            if not isinstance(value, dict):
+                continue
+            resource = self._register(value, pointer, resource)
+            for name, held in value.items():
+                if name in _BY_NAME and isinstance(held, dict):
+                    here = child(pointer, name)
+                    pending += [(v, child(here, k), resource) for k, v in held.items()]
+                elif isinstance(held, dict | list) and name not in _HOLDS_DATA:
+                    queue = pending if name in _HOLDS_SCHEMAS else doubtful
+                    queue.append((held, child(pointer, name), resource))
+
+    def _register(self, value: dict[str, Any], pointer: str, resource: Resource) -> Resource:
+        anchors = [value.get("$anchor")]
+        is_root = value is self.root.value
+        for keyword in self._id_keywords:
+            name = value.get(keyword)
+            if not isinstance(name, str):
+                continue
+            if self.ref_stands_alone and "$ref" in value and not is_root:
+                break
+            address, _, fragment = name.partition("#")
+            anchors.append(fragment)
+            uri = _join(resource.uri, address)
+            if is_root:
+                resource.uri = uri
+            elif uri != resource.uri:
+                resource = self._owners[id(value)] = Resource(uri, value, pointer)
+            self._resources.setdefault(uri, resource)
+            break
+        here = Location(value, pointer, resource)
+        dynamic = value.get("$dynamicAnchor")
+        if value.get("$recursiveAnchor") is True:
+            dynamic = RECURSIVE_ANCHOR
+        if isinstance(dynamic, str):
+            resource.dynamic_anchors.setdefault(dynamic, here)
+        for anchor in (*anchors, dynamic):
+            if anchor and isinstance(anchor, str):
+                resource.anchors.setdefault(anchor, here)
+        for keyword in ("$dynamicRef", "$recursiveRef"):
+            if isinstance(value.get(keyword), str):
+                self.dynamic_names.add(value[keyword].partition("#")[2])
+        return resource
+
+
+def _join(base: str, address: str) -> str:
+    if not address:
+        return base
+    try:
+        return urljoin(base, address)
+    except ValueError:
+        return address

@@ -1,0 +1,31 @@
+"""A grammar under construction."""
+
+from __future__ import annotations
+
+from grammar_guard.constraints.build import NOTHING, is_nothing
+from grammar_guard.constraints.ir import Node, Ref, Text
+
+
+class Rules:
+    def __init__(self) -> None:
+        self.bodies: list[Node] = []
+        self._shared: dict[Node, Ref] = {}
+
+    def reserve(self) -> Ref:
+        self.bodies.append(NOTHING)
+        return Ref(len(self.bodies) - 1)
+
+    def add(self, body: Node) -> Node:
+        """A node that stands for the body, and is cheap to use many times."""
+        if isinstance(body, Ref | Text) or is_nothing(body):
+            return body
+        self.bodies.append(body)
+        return Ref(len(self.bodies) - 1)
+
+    def shared(self, body: Node) -> Node:
+        """Like `add`, with one rule for equal bodies. It hashes the body, so that must be small."""
+        if body not in self._shared:
+            if not isinstance(node := self.add(body), Ref):
+                return node
+            self._shared[body] = node
+        return self._shared[body]

@@ -1,0 +1,299 @@
+"""Turns a term into the shapes worth generating, with every negation carried out or deferred."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from grammar_guard.constraints.schema.expansion import MOST_SHAPES, Expansion, Work
+from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, joined
+from grammar_guard.constraints.schema.patterns import Patterns
+from grammar_guard.constraints.schema.shapes import (
+    Array,
+    Bound,
+    Contains,
+    Numeric,
+    Object,
+    Others,
+    Scalar,
+    Shape,
+    String,
+    merged,
+)
+from grammar_guard.settings import Settings
+
+_DEEPEST_PROBE = 8
+
+Condition = tuple[Shape, list[Shape]] | None
+"""The shape where a rule holds, and those where it fails. None: failing has no shape."""
+
+
+class Solver:
+    def __init__(self, patterns: Patterns, settings: Settings) -> None:
+        self.work = Work(settings)
+        self._patterns = patterns
+        self._expansion = Expansion(self.work, lambda s: self._is_vacuous(s, self._is_flatly_empty))
+        self._solved: dict[Term, list[Shape]] = {}
+        self._open: set[Term] = set()
+        self._negations: dict[Term, Term] = {}
+
+    def shapes(self, term: Term) -> list[Shape]:
+        """None of them has an exclusion left. There are none only if no value is valid."""
+        if term not in self._solved:
+            self._open.add(term)
+            self._solved[term] = self._solve(term)
+            self._open.discard(term)
+        return self._solved[term]
+
+    def is_empty(self, term: Term) -> bool:
+        """True only if it is sure: it looks a few levels down."""
+        if NO_VALUE[0] in term:
+            return True
+        unsure = term in self._open or len(self._open) > _DEEPEST_PROBE
+        return (term in self._solved or not unsure) and not self.shapes(term)
+
+    def member(self, shape: Object, key: str) -> Term:
+        """What the value of this key must be."""
+        if shape.names and not self._may_name(shape.names, key):
+            return NO_VALUE
+        applied = (each.term for each in shape.others if self._applies(each, key))
+        return joined(shape.properties.get(key, ()), *applied)
+
+    def needs(self, term: Term) -> Iterator[Term]:
+        """The members and items that some shape of the term cannot do without."""
+        union = self._expansion.of_term(term)
+        for shape in union.get("object", ()):
+            yield from (self.member(shape, key) for key in shape.required)
+        for shape in union.get("array", ()):
+            yield from map(shape.item, range(min(shape.low, len(shape.prefix) + 1)))
+
+    def negation(self, term: Term, where: str) -> Term:
+        if not term or NO_VALUE[0] in term:
+            return () if term else NO_VALUE
+        if term not in self._negations:
+            flat, pointer = all(schema.flat for schema in term), term[0].pointer
+            whole = Schema(pointer, {"allOf": list(term)}, flat)
+            self._negations[term] = (Schema(pointer, {"not": whole}, flat, origin=where),)
+        return self._negations[term]
+
+    def _solve(self, term: Term) -> list[Shape]:
+        self.work.spend(1 + len(term))
+        every = [shape for shapes in self._expansion.of_term(term).values() for shape in shapes]
+        likely = [shape for shape in every if shape.typed or not shape.unlikely]
+        # What users expect comes first, but must never make a schema that has values empty.
+        for candidates in (map(_closed, likely), likely, every):
+            shapes = [piece for shape in candidates for piece in self._carve(shape)]
+            if shapes:
+                return shapes
+        return []
+
+    def _carve(self, whole: Shape) -> list[Shape]:
+        done: list[Shape] = []
+        pending = [start] if (start := self._tidy(whole)) else []
+        while pending:
+            shape = pending.pop()
+            if not shape.excluded:
+                done.append(shape)
+            elif self.work.is_tired or len(done) + len(pending) > MOST_SHAPES:
+                places = (*dict.fromkeys(where for _, where in shape.excluded),)
+                done.append(replace(shape, excluded=(), loose=merged(shape.loose, places)))
+            else:
+                (other, where), rest = shape.excluded[0], shape.excluded[1:]
+                pieces = self._subtract(replace(shape, excluded=()), other, where)
+                pending += [replace(p, excluded=p.excluded + rest) for p in reversed(pieces)]
+        return done
+
+    def _subtract(self, shape: Shape, other: Shape, where: str) -> list[Shape]:
+        loosened = replace(shape, loose=merged(shape.loose, (where,)))
+        if other.narrow:
+            shape = loosened
+        overlap = self._meet(shape, replace(other.bare(), excluded=()))
+        if overlap is None:
+            return [shape]
+        if other.loose:
+            return [loosened]
+        pieces: list[Shape | None] = []
+        rest: Shape | None = shape
+        for condition in self._conditions(shape, other, overlap, where):
+            if condition is None:
+                return [loosened]
+            holds, fails = condition
+            if failing := [piece for each in fails if (piece := self._meet(rest, each))]:
+                pieces += failing
+                rest = self._meet(rest, holds)
+                if rest is None:
+                    break
+        pieces += [self._meet(overlap, spared.bare()) for spared, _ in other.excluded]
+        return [piece for piece in pieces if piece]
+
+    def _meet(self, left: Any, right: Any) -> Shape | None:
+        met = self.work.meet(left, right)
+        return met and self._tidy(met)
+
+    def _tidy(self, shape: Shape) -> Shape | None:
+        if isinstance(shape, String) and shape.values is not None:
+            values = tuple(self._patterns.passing(shape, shape.values))
+            return String(loose=shape.loose, excluded=shape.excluded, values=values).unless_empty()
+        return None if self._is_vacuous(shape, self.is_empty) else shape
+
+    def _is_vacuous(self, shape: Shape, is_empty: Callable[[Term], bool]) -> bool:
+        if isinstance(shape, Array):
+            needed = min(shape.low, len(shape.prefix) + 1)
+            return any(is_empty(shape.item(index)) for index in range(needed)) or any(
+                each.low
+                and all(is_empty(joined(t, each.term)) for t in _items_from(shape, each.start))
+                for each in shape.contains
+            )
+        if not isinstance(shape, Object):
+            return False
+        if shape.low > len(shape.required) and (keys := _only_keys(shape)) is not None:
+            if sum(not is_empty(self.member(shape, key)) for key in keys) < shape.low:
+                return True
+        self.work.spend(len(shape.required) // 4)
+        return any(is_empty(self.member(shape, key)) for key in shape.required)
+
+    def _is_flatly_empty(self, term: Term) -> bool:
+        return self.is_empty(tuple(schema for schema in term if schema.flat))
+
+    def _applies(self, rule: Others, key: str) -> bool:
+        matches = self._patterns.matches
+        return (
+            key not in rule.spared_names
+            and (rule.pattern is None or matches(rule.pattern, key))
+            and not any(matches(pattern, key) for pattern in rule.spared_patterns)
+        )
+
+    def key_shapes(self, names: Term) -> list[String]:
+        """The strings that a `propertyNames` allows."""
+        return [s for s in self.shapes((_A_STRING, *names)) if isinstance(s, String)]
+
+    def _may_name(self, names: Term, key: str) -> bool:
+        if (_A_STRING, *names) in self._open:
+            return True
+        shapes = (shape.meet(String(values=(key,))) for shape in self.key_shapes(names))
+        return any(shape and self._tidy(shape) for shape in shapes)
+
+    def _conditions(self, shape: Any, other: Any, overlap: Any, where: str) -> Iterator[Condition]:
+        """The rules of `other`, less some that `shape` is known to keep."""
+        if isinstance(shape, Scalar) and shape.values is not None:
+            inside = set(overlap.values)
+            outside = tuple(value for value in shape.values if value not in inside)
+            yield overlap, [replace(shape, values=outside)]
+        elif isinstance(shape, Numeric):
+            yield from _number_conditions(other, where)
+        else:
+            kind = type(shape)
+            sized = {"size_places": (where,)} if kind is Object else {}
+            if other.low > shape.low:
+                yield kind(low=other.low, **sized), [kind(high=other.low - 1, **sized)]
+            if other.high is not None:
+                yield kind(high=other.high, **sized), [kind(low=other.high + 1, **sized)]
+            if kind is String:
+                yield from _string_conditions(shape, other)
+            elif kind is Array:
+                yield from self._array_conditions(shape, other, where)
+            else:
+                yield from self._object_conditions(shape, other, where)
+
+    def _array_conditions(self, shape: Array, other: Array, where: str) -> Iterator[Condition]:
+        for index, term in enumerate(other.prefix):
+            if not _implies(shape.item(index), term):
+                before = ((),) * index
+                wrong = Array(low=index + 1, prefix=(*before, self.negation(term, where)))
+                yield Array(prefix=(*before, term)), [wrong]
+        start = len(other.prefix)
+        reaches = shape.high is None or shape.high > start
+        if reaches and not all(_implies(t, other.rest) for t in _items_from(shape, start)):
+            stray = Contains(self.negation(other.rest, where), 1, None, where, start)
+            holds = Array(prefix=((),) * start, rest=other.rest)
+            yield holds, [Array(low=start + 1, contains=(stray,))]
+        for rule in other.contains:
+            fails = [rule._replace(low=0, high=rule.low - 1)]
+            if rule.high is not None:
+                fails.append(rule._replace(low=rule.high + 1, high=None))
+            yield Array(contains=(rule,)), [Array(contains=(each,)) for each in fails]
+        if other.unique and not shape.unique and (shape.high is None or shape.high > 1):
+            yield None
+
+    def _object_conditions(self, shape: Object, other: Object, where: str) -> Iterator[Condition]:
+        required = set(shape.required)
+        for key in other.required:
+            if key not in required:
+                yield Object(required=(key,)), [Object(properties={key: NO_VALUE})]
+        only = _only_keys(shape)
+        unmet = [rule for rule in other.others if rule not in shape.others]
+        if (unmet and only is None) or not _implies(shape.names, other.names):
+            yield None
+        keys = merged(tuple(other.properties), only or ()) if unmet else other.properties
+        for key in keys:
+            term = self.member(other, key)
+            if not _implies(self.member(shape, key), term):
+                wrong = Object(required=(key,), properties={key: self.negation(term, where)})
+                yield Object(properties={key: term}), [wrong]
+
+
+_A_STRING = Schema("", {"type": ["string"]}, flat=True)
+
+
+def _closed(shape: Shape) -> Shape:
+    """A schema that lists keys or items, and says nothing of others, gets only those."""
+    if (
+        isinstance(shape, Object)
+        and shape.lists_keys
+        and not (shape.speaks_of_others or shape.names)
+    ):
+        declared = frozenset(shape.listed + shape.mentioned)
+        closing = Others(NO_VALUE, None, declared, shape.listed_patterns)
+        return replace(shape, others=(*shape.others, closing))
+    if (
+        isinstance(shape, Array)
+        and shape.lists_items
+        and not (shape.speaks_of_others or shape.contains)
+    ):
+        most = max(shape.listed, shape.low)
+        return replace(shape, high=most if shape.high is None else min(shape.high, most))
+    return shape
+
+
+def _only_keys(shape: Object) -> tuple[str, ...] | None:
+    """The keys that the shape can have, if they are few enough to name."""
+    for rule in shape.others:
+        if NO_VALUE[0] in rule.term and rule.pattern is None and not rule.spared_patterns:
+            return tuple(key for key in shape.keys if key in rule.spared_names)
+    return None
+
+
+def _items_from(shape: Array, start: int) -> tuple[Term, ...]:
+    return (*shape.prefix[start:], shape.rest)
+
+
+def _implies(term: Term, other: Term) -> bool:
+    return NO_VALUE[0] in term or all(schema in term for schema in other)
+
+
+def _number_conditions(other: Numeric, where: str) -> Iterator[Condition]:
+    if other.values is not None:
+        ends = [None, *(Bound(value, True) for value in sorted(other.values)), None]
+        gaps: list[Shape] = [Numeric(low=ends[i], high=ends[i + 1]) for i in range(len(ends) - 1)]
+        yield (Numeric(values=other.values), gaps) if len(gaps) <= MOST_SHAPES else None
+        return
+    if low := other.low:
+        yield Numeric(low=low), [Numeric(high=Bound(low.value, not low.exclusive))]
+    if high := other.high:
+        yield Numeric(high=high), [Numeric(low=Bound(high.value, not high.exclusive))]
+    if step := other.whole_step:
+        places = (where,)
+        yield (
+            Numeric(step=step, step_places=places),
+            [Numeric(not_steps=(step,), step_places=places)],
+        )
+
+
+def _string_conditions(shape: String, other: String) -> Iterator[Condition]:
+    if other.values is not None:
+        yield String(values=other.values), [String(not_values=other.values)]
+    for pattern in other.patterns:
+        yield String(patterns=(pattern,)), [String(not_patterns=(pattern,))]
+    if any(name not in shape.formats for name in other.formats):
+        yield None
