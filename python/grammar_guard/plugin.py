@@ -1,11 +1,24 @@
 """The entry points that SGLang calls."""
 
+import traceback
+
 
 def register() -> None:
-    """Group `sglang.srt.plugins`: runs in the launcher and in every scheduler."""
-    from grammar_guard import cpu
+    """Group `sglang.srt.plugins`: runs in the launcher and in each of its processes."""
+    try:
+        from grammar_guard import cpu, settings
 
-    cpu.install()
+        cpu.install()
+        if settings.guard_enabled():
+            from grammar_guard import host
+
+            host.install()
+    except Exception as error:
+        # SGLang would log an `Exception` and serve without us.
+        traceback.print_exc()
+        raise SystemExit(
+            f"Grammar Guard cannot start: {error}\nGRAMMAR_GUARD=off serves without it."
+        ) from None
 
 
 def platform() -> str | None:

@@ -18,6 +18,7 @@ from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.ranks import Ranks
 from grammar_guard.host.reasoning import Answer, ReasoningMatcher
 from grammar_guard.host.runtime import Runtime, logger
+from grammar_guard.masks.closers import ClosingMatcher, find_closers
 from grammar_guard.masks.ending import EndRules
 from grammar_guard.masks.request import GuardedMatcher
 from grammar_guard.masks.stops import StopScanner
@@ -130,10 +131,12 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         return
     params = req.sampling_params
     named = prepared.named_tokens if isinstance(prepared, Prepared) else frozenset()
+    closers = find_closers(state.vocab, constraint.text)
     ends = EndRules(
         state.vocab,
         {*state.vocab.end_ids, *(req.eos_token_ids or ()), *(params.stop_token_ids or ())},
         named_tokens=named,
+        closers=closers,
         min_tokens=params.min_new_tokens,
         ignore_eos=params.ignore_eos,
         keep_stop=params.no_stop_trim,
@@ -142,10 +145,10 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
     def open_matcher() -> Matcher:
         if not isinstance(prepared, Prepared):
             raise GuardError(*prepared.args)  # type: ignore[union-attr]
-        if wrap is answer:
-            return prepared.compiled.matcher()
-        answer.bind(prepared.compiled)
-        return ReasoningMatcher(wrap, state.vocab, ends.ids - ends.textual)
+        matcher = answer.bind(prepared.compiled).matcher
+        if wrap is not answer:
+            matcher = ReasoningMatcher(wrap, state.vocab, ends.ids - ends.textual)
+        return ClosingMatcher(matcher, state.vocab, closers) if closers else matcher
 
     stops = None
     if params.stop_strs or params.stop_regex_strs:
@@ -161,11 +164,11 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         constraint,
         stops=stops,
         check=prepared.check if isinstance(prepared, Prepared) else None,
-        hides_end=bool(named) and params.skip_special_tokens and params.no_stop_trim,
+        hides_end=bool(named or closers) and params.skip_special_tokens and params.no_stop_trim,
     )
     # The mask holds the end back now. SGLang's penalty would do so even when nothing else is left.
     params.min_new_tokens = 0
-    if named:  # The text has to spell the tokens that the grammar names, and nothing between.
+    if named or closers:  # The text has to spell those tokens, with nothing put between.
         params.skip_special_tokens = params.spaces_between_special_tokens = False
     if state.reports and isinstance(prepared, Prepared):
         state.metrics.requests.labels(constraint.kind, prepared.engine).inc()

@@ -133,12 +133,13 @@ def _finish_constrained(
             break
     if reason is None and ended:
         assert guard.end is not None
-        token = ids[guard.end]
-        reason, length = finish_reasons.FINISH_MATCHED_TOKEN(token), guard.end + 1
+        token, is_text = ids[guard.end], guard.end_is_text
+        # SGLang trims an id that it is given alone, but not one in a list.
+        listed = is_text and not req.sampling_params.no_stop_trim
+        reason = finish_reasons.FINISH_MATCHED_TOKEN([token] if listed else token)
+        length = guard.end + (is_text or not grammar.hides_end)
         if grammar.check is not None:
-            answer = guard.answer(guard.end + (token in guard.ends.kept))
-        if grammar.hides_end and token not in guard.ends.kept:
-            length -= 1
+            answer = guard.answer(guard.end + is_text)
     elif reason is None and length == most:
         reason = finish_reasons.FINISH_LENGTH(most)
 

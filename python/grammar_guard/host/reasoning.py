@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
+from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
 
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.engines.protocol import Bitmask, Compiled
@@ -79,6 +80,13 @@ class ReasoningMatcher:
     @property
     def answer(self) -> list[int]:
         return [] if self._answer is None else self._answer.tokens
+
+    @property
+    def fill_tree(self) -> Any:
+        """The engine's own tree walk, once thinking is over for good."""
+        if type(self._wrap) is ReasonerGrammarObject and self._wrap._is_generation():
+            return getattr(self._answer and self._answer.matcher, "fill_tree", None)
+        return None
 
     def fill(self, mask: Bitmask, row: int) -> bool:
         answer = self._answer

@@ -23,6 +23,7 @@ class EndRules:
         ids: Iterable[int] = (),
         *,
         named_tokens: frozenset[int] = frozenset(),
+        closers: frozenset[int] = frozenset(),
         min_tokens: int = 0,
         ignore_eos: bool = False,
         keep_stop: bool = False,
@@ -36,6 +37,7 @@ class EndRules:
         """Those that stay in the reply (`no_stop_trim`), which must be complete with them."""
         self.offered = np.array(sorted(self.ids - self.kept), np.int32)
         self._offered_bits = TokenBits(self.offered)
+        self._closers = closers
         self._size = vocab.size
         self._earliest = float("inf") if ignore_eos else min_tokens
 
@@ -59,6 +61,9 @@ class EndRules:
             taken = matcher.accept(token)
             return taken, taken and self.may_end(length) and matcher.is_complete()
         complete = matcher.is_complete()
+        if token in self._closers and not complete:
+            taken = matcher.accept(token)
+            return taken, taken
         if token in self.textual and not (complete and self.may_end(length)):
             taken = matcher.accept(token)
             return taken, complete and not taken

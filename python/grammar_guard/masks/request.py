@@ -39,8 +39,9 @@ class GuardedMatcher:
         self._matcher: Matcher = self._guard(0, open_matcher)  # type: ignore[assignment]
 
     @property
-    def is_live(self) -> bool:
-        return self.end is None and self.error is None
+    def end_is_text(self) -> bool:
+        """Whether the token that ended the reply is also its last piece of text."""
+        return self.end is not None and self._fed > self.end
 
     def accept(self, token: int) -> None:
         if self.end is None:
@@ -53,13 +54,12 @@ class GuardedMatcher:
         if self.end is not None and self.end >= length:
             self.end = None
         if self._fed > length:
-            self._guard(0, self._matcher.rollback, self._fed - length)
+            self._guard(0, lambda: self._matcher.rollback(self._fed - length))
             self._fed = length
 
     def fill(self, mask: Bitmask, row: int) -> None:
         """Writes the next token's mask. After a failure the row holds nothing of use."""
-        if self._guard(1, self._matcher.fill, mask, row):
-            self.ends.offer(mask[row], len(self.tokens))
+        self._guard(1, self._fill, mask, row)
 
     def fill_tree(self, mask: Bitmask, first_row: int, tree: DraftTree) -> None:
         """Writes one row for each node of a draft tree, and stays where it was."""
@@ -96,6 +96,10 @@ class GuardedMatcher:
             self.error, self.error_at = as_guard_error(error), len(self.tokens)
             return None
         return result
+
+    def _fill(self, mask: Bitmask, row: int) -> None:
+        if self._matcher.fill(mask, row):
+            self.ends.offer(mask[row], len(self.tokens))
 
     def _accept(self, token: int) -> None:
         taken, ended = self.ends.step(self._matcher, token, len(self.tokens))

@@ -28,22 +28,36 @@ def walk_tree(
     A node that lies past the end of the reply, or behind a token that its parent's row forbids,
     allows everything: nothing sampled there is used, and a full row is safe to sample from.
     """
-    size = len(tree.tokens)
+    # A matcher that reuses masks walks a tree in one native call. It knows only the usual end.
+    fill_tree = getattr(matcher, "fill_tree", None)
+    if fill_tree is not None and not ends.textual and ends.may_end(length):
+        reached = fill_tree(*tree, mask, first_row, ends.offered)
+    else:
+        reached = _fill_tree(matcher, ends, length, tree, mask, first_row)
+    if 0 in reached:
+        mask[first_row : first_row + len(reached)][np.frombuffer(reached, np.uint8) == 0] = -1
+
+
+def _fill_tree(
+    matcher: Matcher, ends: EndRules, length: int, tree: DraftTree, mask: Bitmask, first_row: int
+) -> bytearray:
+    """Returns a byte for each node, which is 0 where its row was left alone."""
     tokens, first_child, next_sibling = (links.tolist() for links in tree)
-    unreached = set(range(1, size))
+    reached = bytearray(len(tokens))
 
     def fill(node: int, depth: int) -> None:
+        reached[node] = 1
         if matcher.fill(mask, first_row + node):
             ends.offer(mask[first_row + node], length + depth)
 
     fill(0, 0)
     path, node = [0], first_child[0]
-    unseen = unreached.copy()  # Links that are out of range or form a loop are not followed.
+    unseen = set(range(1, len(tokens)))  # Links that are out of range or form a loop are not followed.
     while True:
         if node not in unseen:
             parent = path.pop()
             if not path:
-                break
+                return reached
             matcher.rollback(1)
             node = next_sibling[parent]
             continue
@@ -53,12 +67,9 @@ def walk_tree(
             taken, ended = ends.step(matcher, tokens[node], length + len(path) - 1)
         if taken and not ended:
             fill(node, len(path))
-            unreached.remove(node)
             path.append(node)
             node = first_child[node]
             continue
         if taken:
             matcher.rollback(1)
         node = next_sibling[node]
-    for node in unreached:
-        mask[first_row + node] = -1

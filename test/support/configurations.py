@@ -1,0 +1,60 @@
+"""The servers that the tests and benchmarks run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from support.client import FAULT_ENV
+from support.models import tiny_draft, tiny_eagle_draft, tiny_llama3
+from support.server import Server
+
+ROOT = Path(__file__).parents[2]
+
+# A pool so small that a dozen long requests force retraction.
+CRAMPED = ["--max-total-tokens", 2400, "--chunked-prefill-size", 64, "--enable-mixed-chunk"]
+PARSERS = ["--reasoning-parser", "qwen3", "--tool-call-parser", "llama3"]
+
+
+def speculation(algorithm, draft, steps, top_k, tokens):
+    return [
+        *("--speculative-algorithm", algorithm, "--speculative-draft-model-path", draft),
+        *("--speculative-num-steps", steps, "--speculative-eagle-topk", top_k),
+        *("--speculative-num-draft-tokens", tokens),
+    ]
+
+
+def eagle_tree():
+    return speculation("EAGLE", tiny_eagle_draft(), 3, 3, 6)
+
+
+FLAGS = {
+    "overlap": lambda: [*CRAMPED, *PARSERS],
+    "normal": lambda: [
+        *CRAMPED,
+        *PARSERS,
+        *("--disable-overlap-schedule", "--enable-strict-thinking"),
+        "--constrained-json-disable-any-whitespace",
+    ],
+    "eagle": lambda: [*eagle_tree(), *PARSERS],
+    "ngram": lambda: ["--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", 6],
+    "standalone": lambda: [
+        *speculation("STANDALONE", tiny_draft(), 3, 1, 4),
+        "--disable-overlap-schedule",
+    ],
+    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2],
+    "0.5.23": lambda: [*CRAMPED, *PARSERS],
+    "stock": lambda: [],
+}
+
+
+def python_of(release):
+    """The interpreter of the environment that holds an older SGLang, set up if need be."""
+    setup = subprocess.run([ROOT / "scripts/setup", release], check=True, stdout=subprocess.PIPE)
+    return Path(setup.stdout.decode().strip()) / "bin/python"
+
+
+def faulty_server(name):
+    """The tiny model, with metrics and with fault injection."""
+    env = {"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV
+    python = python_of(name) if name == "0.5.23" else sys.executable
+    return Server(tiny_llama3(), [*FLAGS[name](), "--enable-metrics"], env, python=python)

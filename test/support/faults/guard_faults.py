@@ -1,0 +1,136 @@
+"""An SGLang plugin that injects the fault named in a request's id.
+
+The id is `fault/<kind>/<after>/<rank>/<unique>`. The fault strikes once the request has `after`
+tokens, on that rank or on `all`.
+"""
+
+import os
+import sys
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+from grammar_guard.hooks import Hook, apply
+
+here = SimpleNamespace(reqs=[], rank=0, lengths={})
+
+
+def fault_of(req, length):
+    if not req.rid.startswith("fault/"):
+        return None
+    _, kind, after, rank, _ = req.rid.split("/")
+    return kind if length >= int(after) and rank in ("all", str(here.rank)) else None
+
+
+def due():
+    for index, req in enumerate(here.reqs):
+        if kind := fault_of(req, len(req.output_ids)):
+            yield index, kind
+
+
+def spoil_logits(logits):
+    width = len(logits) // max(len(here.reqs), 1)
+    for index, kind in due():
+        rows = logits[index * width : (index + 1) * width]
+        if kind == "nan":
+            rows.fill_(float("nan"))
+        elif kind == "partial-nan":
+            rows[:, 77_777] = float("nan")
+        elif kind == "inf":
+            rows[:, 77_777] = float("inf")
+        elif kind == "empty":
+            rows.fill_(float("-inf"))
+
+
+def spoil_ids(ids):
+    width = len(ids) // max(len(here.reqs), 1)
+    for index, kind in due():
+        bad = {"negative-id": -1, "huge-id": 1_000_000, "illegal-id": 128_255}.get(kind)
+        if bad is not None:
+            ids[index * width : (index + 1) * width] = bad
+
+
+class FaultyMatcher:
+    def __init__(self, matcher, req):
+        self.matcher, self.req = matcher, req
+
+    def __getattr__(self, name):
+        kind = fault_of(self.req, len(self.req.output_ids))
+        if name == kind:
+            raise RuntimeError("injected")
+        if name == "fill_tree":  # The walk then goes through the other calls.
+            return None
+        return getattr(self.matcher, name)
+
+
+def on_scheduler(original, scheduler):
+    here.rank = scheduler.dp_tp_group.rank_in_group
+    os.environ["FAULT_RANK"] = str(here.rank)
+    return original(scheduler)
+
+
+def on_run_batch(original, scheduler, batch, *args, **kwargs):
+    here.reqs = list(batch.reqs)
+    return original(scheduler, batch, *args, **kwargs)
+
+
+def on_sample(original, runner, output, *args, **kwargs):
+    spoil_logits(output.next_token_logits)
+    return original(runner, output, *args, **kwargs)
+
+
+def on_sampler(original, *args, **kwargs):
+    ids = original(*args, **kwargs)
+    spoil_ids(ids)
+    return ids
+
+
+def on_adjust(original, step, output, **kwargs):
+    spoil_logits(output.next_token_logits)
+    return original(step, output, **kwargs)
+
+
+def on_accept(original, *args, **kwargs):
+    accept = original(*args, **kwargs)
+    spoil_ids(accept.tokens)
+    return accept
+
+
+def on_bind(original, state, req, answer, entry):
+    if fault_of(req, 0) == "matcher" and entry.prepared is not None:
+        import dataclasses
+
+        broken = SimpleNamespace(matcher=lambda: 1 / 0)
+        entry = dataclasses.replace(
+            entry, prepared=dataclasses.replace(entry.prepared, compiled=broken)
+        )
+    original(state, req, answer, entry)
+    if req.grammar is not None and req.rid.startswith("fault/"):
+        req.grammar.guard._matcher = FaultyMatcher(req.grammar.guard._matcher, req)
+
+
+def on_verify_mask(original, builder, batch, tokens, *args):
+    mask = original(builder, batch, tokens, *args)
+    width = tokens.shape[1]
+    for index, kind in due():
+        if kind == "root-mask":  # Every node gets the root's row.
+            mine = (mask.rows // width == index).nonzero().flatten()
+            mask.bitmask[mine] = mask.bitmask[mine[:1]]
+    return mask
+
+
+def register():
+    if "sglang.srt.managers.scheduler" not in sys.modules:
+        return
+    srt = "sglang.srt"
+    hooks = {
+        f"{srt}.managers.scheduler.Scheduler.init_grammar_manager": on_scheduler,
+        f"{srt}.managers.scheduler.Scheduler.run_batch": on_run_batch,
+        f"{srt}.model_executor.model_runner.ModelRunner.sample": on_sample,
+        f"{srt}.layers.sampler.Sampler.forward": on_sampler,
+        "grammar_guard.host.admission._bind": on_bind,
+        "grammar_guard.masks.batch.MaskBuilder.verify": on_verify_mask,
+    }
+    if find_spec(f"{srt}.sampling.sampling_pipeline"):
+        hooks[f"{srt}.sampling.sampling_pipeline.VerifyStep.adjust"] = on_adjust
+        hooks[f"{srt}.speculative.eagle_worker_common.accept_draft_tree"] = on_accept
+    apply(Hook(target, wrapper, "a test") for target, wrapper in hooks.items())
