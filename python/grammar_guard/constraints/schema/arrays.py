@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from grammar_guard.constraints.build import EMPTY, NOTHING, alt, optional, repeat, seq
 from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.schema.layout import series
 from grammar_guard.constraints.schema.model import Schema, Term, joined
 from grammar_guard.constraints.schema.shapes import Array, Scalar
 from grammar_guard.constraints.schema.source import place
@@ -56,7 +57,9 @@ def _in_order(shape: Array, high: int | None, writer: Writer) -> Node:
     items = [writer.value(term) for term in shape.prefix[:high]]
     if high is None or high > count:
         rest = writer.value(shape.rest)
-        items.append(layout.series(rest, shape.low - count, None if high is None else high - count))
+        items.append(
+            series(rest, layout.comma, shape.low - count, None if high is None else high - count)
+        )
     needed = max(shape.low, 1)
     items[1:] = [seq(layout.comma, item) for item in items[1:]]
     return seq(*items[:needed], _any_prefix(items[needed:], writer))
@@ -113,7 +116,7 @@ def _counting(shape: Array, high: int | None, writer: Writer) -> Node | None:
         index, counts = state
         if index == high:
             return []
-        choices = []
+        choices: list[list[tuple[Term, int]]] = []
         for rule, count in zip(rules, counts, strict=True):
             if index < rule.start or (rule.high is None and count >= rule.low):
                 choices.append([((), count)])

@@ -24,7 +24,7 @@ class _Repeats(dict[str, Any]):
     """An object in which a key came twice."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     value = dict(pairs)
     return value if len(value) == len(pairs) else _Repeats(value)
 
@@ -41,13 +41,13 @@ def _fraction(numeral: str) -> Decimal | int:
 
 
 DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_float=_fraction, parse_constant=_not_json
+    object_pairs_hook=as_object, parse_float=_fraction, parse_constant=_not_json
 )
 
 
 @dataclass(frozen=True)
 class SchemaCheck:
-    """Holds only text, so it is cheap to make and to pickle; the validator is built on first use."""
+    """Holds only text, so it is cheap to make and to pickle. The validator is built when used."""
 
     text: str
     settings: Settings
@@ -73,7 +73,7 @@ def _checker(text: str, settings: Settings) -> Checker:
 class Checker:
     """Validates against the schema as it was read, restated in draft 2020-12 as a flat list.
 
-    So the validator meets no `$id`, no outside reference, and none of the sloppiness that was let by.
+    So the validator meets no `$id`, no outside reference, and no sloppiness that was let by.
     """
 
     def __init__(self, document: Document, settings: Settings) -> None:

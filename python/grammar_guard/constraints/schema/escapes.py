@@ -97,7 +97,7 @@ def _trie(words: Sequence[str], start: int) -> tuple[Node, Node, Node]:
     firsts = ""
     for first, run in groupby(words[is_word:], key=lambda word: word[start]):
         group = list(run)
-        stem = commonprefix((group[0], group[-1]))[start:]
+        stem = commonprefix((group[0], group[-1]))[start:]  # noqa: RUF071
         firsts += first
         below, whole = _trie(group, start + len(stem)), spelt(stem[1:])
         early, short = _within(stem[1:])
@@ -108,7 +108,7 @@ def _trie(words: Sequence[str], start: int) -> tuple[Node, Node, Node]:
 
 
 def _within(stem: str) -> tuple[Node, Node]:
-    """The ways to leave a run of characters, and its proper prefixes. Halving keeps them shallow."""
+    """The ways to leave a run of characters, and its proper prefixes. Halving keeps them flat."""
     if len(stem) > _LONGEST_CHAIN:
         half = len(stem) // 2
         head, (left, right) = spelt(stem[:half]), map(_within, (stem[:half], stem[half:]))

@@ -17,8 +17,10 @@ class Layout:
     """Each gap between tokens has one run of whitespace, so that no two runs add up."""
 
     def __init__(self, style: JsonStyle, settings: Settings, rules: Rules) -> None:
+        run = repeat(one_of(" \t\n\r"), 1, longest_whitespace(style, settings))
+        self.space = optional(run)
+        """Whitespace outside JSON, where what follows may be whitespace too."""
         if style.any_whitespace:
-            run = repeat(one_of(" \t\n\r"), 1, longest_whitespace(style, settings))
             self._gap = rules.add(optional(lexeme(run)))
             self.comma = seq(self._gap, text(","), self._gap)
             self.colon = seq(self._gap, text(":"), self._gap)
@@ -30,7 +32,8 @@ class Layout:
         inside = alt(inside, EMPTY) if may_be_empty else inside
         return seq(text(brackets[0]), self._gap, inside, text(brackets[1]))
 
-    def series(self, item: Node, low: int, high: int | None) -> Node:
-        """From `low`, and at least one, to `high` items."""
-        more = repeat(seq(self.comma, item), max(low - 1, 0), None if high is None else high - 1)
-        return seq(item, more)
+
+def series(item: Node, separator: Node, low: int, high: int | None) -> Node:
+    """From `low`, and at least one, to `high` items."""
+    more = repeat(seq(separator, item), max(low - 1, 0), None if high is None else high - 1)
+    return seq(item, more)

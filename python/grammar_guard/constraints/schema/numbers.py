@@ -48,7 +48,7 @@ def spellings(value: Number, integer: bool) -> list[str]:
         found.append(str(int(value)))
         if integer:
             return found
-    elif -_LONGEST_NUMERAL < value.adjusted() and value != int(value):
+    elif value.adjusted() > -_LONGEST_NUMERAL and value != int(value):
         found.append(format(value, "f"))
     if Decimal(shortest := repr(float(value))) == value:
         found.append(shortest)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq
 from grammar_guard.constraints.ir import Node
 from grammar_guard.constraints.schema.escapes import QUOTE, spelt
+from grammar_guard.constraints.schema.layout import series
 from grammar_guard.constraints.schema.members import Member, can_count, members_node
 from grammar_guard.constraints.schema.model import NO_VALUE, Term, joined
 from grammar_guard.constraints.schema.shapes import Object, Placed, String
@@ -19,17 +20,37 @@ if TYPE_CHECKING:
 _MOST_KEY_CLASSES = 48
 
 
-def object_node(shape: Object, pointer: str, writer: Writer) -> Node:
-    members = _members(shape, pointer, writer)
+class Syntax:
+    """How JSON writes an object. Some models' tool calls have another way."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.writer = writer
+        self.separator = writer.layout.comma
+
+    def declared(self, key: str, term: Term) -> Node:
+        name = lexeme(seq(QUOTE, spelt(key), QUOTE))
+        return seq(name, self.writer.layout.colon, self.writer.value(term))
+
+    def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
+        if is_nothing(name := self.writer.scalar(keys, pointer)):
+            return NOTHING
+        return seq(name, self.writer.layout.colon, self.writer.value(term))
+
+    def enclosed(self, content: Node, may_be_empty: bool) -> Node:
+        return self.writer.layout.enclosed("{}", content, may_be_empty)
+
+
+def object_node(shape: Object, pointer: str, syntax: Syntax) -> Node:
+    members = _members(shape, pointer, syntax)
     if members is None:
         return NOTHING
-    layout, low, high = writer.layout, shape.low, shape.high
+    writer, low, high = syntax.writer, shape.low, shape.high
     needed = len(shape.required)
     if writer.any_order and len(members) > 1:
         writer.defer(place("required and duplicate keys in any order", pointer))
         member = writer.rules.add(alt(*(each.node for each in members)))
         most = high if members[-1].repeats else min(len(members), high or len(members))
-        content = NOTHING if high == 0 else layout.series(member, max(low, needed), most)
+        content = NOTHING if high == 0 else series(member, syntax.separator, max(low, needed), most)
     else:
         if not (members and members[-1].repeats) and high is not None and high >= len(members):
             high = None
@@ -38,41 +59,38 @@ def object_node(shape: Object, pointer: str, writer: Writer) -> Node:
         if not can_count(members, low, high):
             writer.defer(*shape.size_places)
             low, high = 0, None
-        content = members_node(members, low, high, layout.comma, writer.rules)
-    return layout.enclosed("{}", content, may_be_empty=not (shape.low or needed))
+        content = members_node(members, low, high, syntax.separator, writer.rules)
+    return syntax.enclosed(content, may_be_empty=not (shape.low or needed))
 
 
-def _members(shape: Object, pointer: str, writer: Writer) -> list[Member] | None:
+def _members(shape: Object, pointer: str, syntax: Syntax) -> list[Member] | None:
     """None if a required key can have no value."""
-    required, members = set(shape.required), []
+    writer, required, members = syntax.writer, set(shape.required), []
     for key in shape.keys:
         term = writer.solver.member(shape, key)
-        value = NOTHING if NO_VALUE[0] in term else writer.value(term)
-        node = seq(lexeme(seq(QUOTE, spelt(key), QUOTE)), writer.layout.colon, value)
+        node = NOTHING if NO_VALUE[0] in term else syntax.declared(key, term)
         if not is_nothing(node):
             members.append(Member(node, key in required))
         elif key in required:
             return None
     has_room = shape.high is None or shape.high > len(required)
-    if has_room and not is_nothing(extra := _undeclared(shape, pointer, writer)):
+    if has_room and not is_nothing(extra := _undeclared(shape, pointer, syntax)):
         if shape.high is None or shape.high > len(required) + 1:
             writer.defer(place("duplicate keys", pointer))
         members.append(Member(extra, required=False, repeats=True))
     return members
 
 
-def _undeclared(shape: Object, pointer: str, writer: Writer) -> Node:
+def _undeclared(shape: Object, pointer: str, syntax: Syntax) -> Node:
     if any(NO_VALUE[0] in r.term and not (r.pattern or r.spared_patterns) for r in shape.others):
         return NOTHING
-    options = []
+    writer, options = syntax.writer, []
     for names in writer.solver.key_shapes(shape.names):
         writer.defer(*names.loose)
         if (free := names.meet(String(not_values=shape.keys))) is None:
             continue
         for keys, term in _key_classes(shape, free, pointer, writer):
-            key = writer.scalar(keys, pointer)
-            if not is_nothing(key):
-                options.append(seq(key, writer.layout.colon, writer.value(term)))
+            options.append(syntax.undeclared(keys, term, pointer))
     return alt(*options)
 
 

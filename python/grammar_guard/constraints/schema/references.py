@@ -62,7 +62,7 @@ class References:
         if resource is None and re.match(r"[A-Za-z][\w+.-]*:", address):
             detail = f"{place(keyword, source.pointer)} is remote, and nothing is fetched"
             raise GuardError(Cause.UNSUPPORTED, detail)
-        target = resource and self._find(resource, fragment)
+        target = None if resource is None else self._find(resource, fragment)
         if target is None and not address:
             # Generators put an `id` on subschemas and still point from the document's root.
             target = self._find(self.root, fragment)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache, reduce
+from functools import reduce
 
 from grammar_guard.constraints import automata, walk
 from grammar_guard.constraints.automata import Budget, Dfa, TooLarge
@@ -52,27 +52,33 @@ class Strings:
         """What may stand between the quotes. It is `NOTHING` or has a match."""
         if shape.values is not None:
             return alt(*map(spelt, self._patterns.passing(shape, shape.values)))
+        node, banned = self.decoded(shape, pointer)
+        if not banned:
+            return encoded(node)
+        others = content_other_than(banned)
+        return others if node == ANY_TEXT else both(encoded(node), others)
+
+    def decoded(self, shape: String, pointer: str) -> tuple[Node, list[str]]:
+        """The shape's strings are the node's but for those listed, which never leaves none."""
+        if shape.values is not None:
+            return alt(*map(text, self._patterns.passing(shape, shape.values))), []
         high = shape.high
         if high is not None and high > LONGEST_COUNT:
             self._deferred[place("maxLength", pointer)] = high = None
         parts, places = self._parts(shape)
         fitting = (v for v in shape.not_values if shape.low <= len(v) <= (high or len(v)))
         banned = list(self._patterns.passing(shape, fitting))
-        if not (parts or shape.not_patterns) and (high is None or high > 0):
-            sized = encoded(repeat(ANY_CHAR, shape.low, high))
-            if not banned:
-                return sized
-            others = content_other_than(banned)
-            return both(others, sized) if shape.low or high is not None else others
+        sized = repeat(ANY_CHAR, shape.low, high)
+        if not (parts or shape.not_patterns or high == 0):
+            return sized, banned
         if any(map(is_nothing, parts)):
-            return NOTHING
+            return NOTHING, []
         try:
-            return self._combined(parts, shape, high, banned)
+            return self._combined(parts, shape, high, banned), banned
         except TooLarge:
             places += [place("pattern", each.pointer) for each in shape.not_patterns]
-            self._deferred.update(dict.fromkeys(places))
-            first = parts[0] if parts else repeat(ANY_CHAR, shape.low, high)
-            return encoded(walk.transform(first, first_of_both))
+            self._deferred.update(dict.fromkeys(places or [place("not", pointer)]))
+            return walk.transform(parts[0] if parts else sized, first_of_both), []
 
     def is_empty(self, shape: String) -> bool:
         """True only if it is sure. It looks at nothing but the patterns that must match."""
@@ -117,22 +123,22 @@ class Strings:
         is_format = len(parts) == 1 and any(name.text in FORMATS for name in shape.formats)
         unwanted = self._unwanted(shape)
         is_plain = len(parts) <= 1 and not (unwanted or banned)
-        if is_plain and (is_format or not any(map(_has_both, parts))):
+        if is_plain and (is_format or not any(map(has_both, parts))):
             node = parts[0] if parts else ANY_TEXT
             if (fitted := _fitted(node, shape.low, high)) is not None:
-                return _encoded_format(shape) if is_format and fitted is node else encoded(fitted)
+                return fitted
             shortest, longest = walk.length_bounds(node)
             # The formats that hold a `Both` come in every length between their extremes.
             if (
                 shape.low <= shortest
                 or (longest and longest <= (high or longest))
-                or _has_both(node)
+                or has_both(node)
             ):
-                return encoded(both(node, repeat(ANY_CHAR, shape.low, high)))
+                return both(node, repeat(ANY_CHAR, shape.low, high))
         return self._by_automaton(parts, unwanted, banned, (shape.low, high), budget)
 
     def _unwanted(self, shape: String) -> list[Node]:
-        nodes = []
+        nodes: list[Node] = []
         for pattern in shape.not_patterns:
             node, exact = self._patterns.node(pattern)
             if exact:
@@ -169,7 +175,7 @@ class Strings:
             items = [fitted]
         elif lengths != (0, None):
             items = [*items, repeat(ANY_CHAR, *lengths)]
-        return both(*map(encoded, items), *([content_other_than(banned)] if banned else []))
+        return both(*items)
 
 
 def first_of_both(node: Node) -> Node:
@@ -184,16 +190,7 @@ def _without_length(node: Node) -> Node:
     return node
 
 
-def _encoded_format(shape: String) -> Node:
-    return _format_content(next(name.text for name in shape.formats if name.text in FORMATS))
-
-
-@lru_cache(maxsize=len(FORMATS))
-def _format_content(name: str) -> Node:
-    return encoded(format_node(name))
-
-
-def _has_both(node: Node) -> bool:
+def has_both(node: Node) -> bool:
     return any(isinstance(part, Both) for part in walk.postorder(node))
 
 

@@ -9,14 +9,14 @@ from typing import Any
 from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.ir import Grammar, Node, Ref
-from grammar_guard.constraints.prune import productive_rules
+from grammar_guard.constraints.prune import productive_rules, prune
 from grammar_guard.constraints.schema.arrays import array_node
 from grammar_guard.constraints.schema.escapes import QUOTE
 from grammar_guard.constraints.schema.layout import Layout
-from grammar_guard.constraints.schema.model import NO_VALUE, Term
+from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, term_of
 from grammar_guard.constraints.schema.multiples import multiples_node
 from grammar_guard.constraints.schema.numbers import number_node
-from grammar_guard.constraints.schema.objects import object_node
+from grammar_guard.constraints.schema.objects import Syntax, object_node
 from grammar_guard.constraints.schema.patterns import Patterns
 from grammar_guard.constraints.schema.rules import Rules
 from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String, Word
@@ -28,7 +28,7 @@ from grammar_guard.settings import Settings
 
 _MOST_DIGITS = 200
 """With a two-digit exponent, a longer numeral could parse as infinity."""
-_WORDS = {None: "null", True: "true", False: "false"}
+WORDS = {None: "null", True: "true", False: "false"}
 
 
 class Writer:
@@ -62,25 +62,29 @@ class Writer:
                 self._values[term] = rule = self.rules.reserve()
                 self._pending.append((rule, shapes, pointer))
             else:
-                self._values[term] = self.rules.shared(self._union(shapes, pointer))
+                self._values[term] = self.rules.shared(self.union(shapes, pointer))
         return self._values[term]
 
-    def grammar(self, term: Term, pointer: str, may_run_on: bool) -> Grammar:
-        """`may_run_on`: other text follows, which a lexer might read as more of a number."""
-        self._pointer = pointer
-        self.rules.bodies[0] = self.value(term)
+    def grammar(self, root: Schema, start: Node | None = None, runs_on: bool = False) -> Grammar:
+        """`start` replaces the root's own rule. `runs_on`: other text may follow the value."""
+        term, self._pointer = term_of(root), root.pointer
+        self.rules.bodies[0] = self.value(term) if start is None else start
         while self._pending:
             rule, shapes, self._pointer = self._pending.popleft()
-            self.rules.bodies[rule.rule] = self._union(shapes, self._pointer)
+            self.rules.bodies[rule.rule] = self.union(shapes, self._pointer)
         bodies = self.rules.bodies
-        # A numeral that is read digit by digit could be cut off by a rival that is read whole.
-        is_bare = may_run_on and any(isinstance(s, Numeric) for s in self.solver.shapes(term))
+        # A numeral read whole could swallow what follows it, or a rival read digit by digit.
+        is_bare = runs_on and any(isinstance(s, Numeric) for s in self.solver.shapes(term))
         if not (self._counts_digits or is_bare):
             for index in self._numbers:
                 bodies[index] = lexeme(bodies[index])
-        return Grammar(tuple(bodies))
+        grammar = Grammar(tuple(bodies))
+        try:
+            return prune(grammar)
+        except GuardError:
+            raise self._unsatisfiable(grammar, term, root.pointer) from None
 
-    def unsatisfiable(self, grammar: Grammar, term: Term, pointer: str) -> GuardError:
+    def _unsatisfiable(self, grammar: Grammar, term: Term, pointer: str) -> GuardError:
         """Names the innermost schema that a value needs and nothing matches."""
         live, seen = productive_rules(grammar), {term}
 
@@ -97,14 +101,14 @@ class Writer:
             pointer = term[0].pointer
         return GuardError(Cause.UNSATISFIABLE, f"no value can match the schema at {shown(pointer)}")
 
-    def _union(self, shapes: list[Any], pointer: str) -> Node:
+    def union(self, shapes: list[Any], pointer: str) -> Node:
         options = []
         for shape in _merged_values(shapes):
             self.solver.work.spend(1 + len(getattr(shape, "properties", ())))
             if getattr(shape, "low", 0) and not isinstance(shape, Numeric):
                 self._check_count(shape.low, pointer)
             if isinstance(shape, Object):
-                node = object_node(shape, pointer, self)
+                node = object_node(shape, pointer, Syntax(self))
             elif isinstance(shape, Array):
                 node = array_node(shape, pointer, self)
             else:
@@ -128,7 +132,7 @@ class Writer:
 
     def _new_scalar(self, shape: Any, pointer: str) -> Node:
         if isinstance(shape, Word):
-            return self.rules.add(lexeme(alt(*(text(_WORDS[v]) for v in shape.values or ()))))
+            return self.rules.add(lexeme(alt(*(text(WORDS[v]) for v in shape.values or ()))))
         if isinstance(shape, String):
             return self.rules.add(lexeme(seq(QUOTE, self.strings.content(shape, pointer), QUOTE)))
         node = None
