@@ -24,6 +24,9 @@ EMPTY: Node = Text("")
 ANY_CHAR: Node = Chars(ALL)
 ANY_TEXT: Node = Repeat(ANY_CHAR, 0, None)
 
+MAX_COUNT = 2**31 - 1
+"""The engines count in 32 bits. No reply is this long, so a higher maximum is no bound."""
+
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -162,9 +165,9 @@ def repeat(item: Node, low: int = 0, high: int | None = None) -> Node:
     if low == high == 1:
         return item
     if isinstance(item, Repeat) and _leaves_no_gap(item, low, high):
-        most = None if high is None or item.high is None else high * item.high
-        return Repeat(item.item, low * item.low, most)
-    return Repeat(item, low, high)
+        high = None if high is None or item.high is None else high * item.high
+        item, low = item.item, low * item.low
+    return Repeat(item, min(low, MAX_COUNT + 1), None if (high or 0) > MAX_COUNT else high)
 
 
 def _leaves_no_gap(inner: Repeat, low: int, high: int | None) -> bool:

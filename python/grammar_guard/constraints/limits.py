@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from grammar_guard.constraints.ir import Grammar, Node
+from grammar_guard.constraints.build import MAX_COUNT
+from grammar_guard.constraints.ir import Grammar, Node, Repeat
 from grammar_guard.constraints.walk import fold_all, refs
-from grammar_guard.errors import GuardError, over_limit
+from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
 # One level of a constraint becomes several of nodes: a repeat of a choice of sequences, and so on.
@@ -64,7 +65,9 @@ def rule_order(links: Sequence[Sequence[int]]) -> list[int]:
     return order
 
 
-def _size_and_depth(_: Node, parts: list[tuple[int, int]]) -> tuple[int, int]:
+def _size_and_depth(node: Node, parts: list[tuple[int, int]]) -> tuple[int, int]:
+    if isinstance(node, Repeat) and node.low > MAX_COUNT:
+        raise GuardError(Cause.LIMIT, f"the constraint asks for over {MAX_COUNT} repeats")
     if not parts:
         return 1, 1
     sizes, depths = zip(*parts, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TypeVar
 
 from grammar_guard.constraints import build
@@ -21,13 +21,16 @@ def children(node: Node) -> tuple[Node, ...]:
     return ()
 
 
-def postorder(*roots: Node) -> Iterator[Node]:
-    """Each distinct object under the roots, after its children. It does not follow a `Ref`."""
+def postorder(*roots: Node, skip: Container[int] = ()) -> Iterator[Node]:
+    """Each distinct object under the roots, after its children.
+
+    It does not follow a `Ref`, nor enter a node whose id is in `skip`.
+    """
     seen: set[int] = set()
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         for child in stack[-1][1]:
-            if id(child) in seen:
+            if id(child) in seen or id(child) in skip:
                 continue
             seen.add(id(child))
             if below := children(child):

@@ -3,7 +3,7 @@
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa, complement, difference, intersection
 from grammar_guard.constraints.automata.expression import to_node
-from grammar_guard.constraints.automata.nfa import to_dfa
+from grammar_guard.constraints.automata.nfa import share_a_string, to_dfa
 
 __all__ = [
     "Budget",
@@ -12,6 +12,7 @@ __all__ = [
     "complement",
     "difference",
     "intersection",
+    "share_a_string",
     "to_dfa",
     "to_node",
 ]

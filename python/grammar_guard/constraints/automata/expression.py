@@ -17,7 +17,7 @@ from grammar_guard.constraints.automata.dfa import Dfa
 from grammar_guard.constraints.ir import Node
 from grammar_guard.constraints.limits import rule_order
 
-_MAX_TERMS = 4
+_MAX_TERMS = 6
 _MAX_PERIOD = 8
 _MAX_DEPTH = 100
 _START, _END = -1, -2
@@ -86,7 +86,7 @@ class _Algebra:
     def times(self, heads: _Sum, tails: _Sum) -> _Sum:
         if len(heads) > 1:
             heads = (self._factored(heads),)
-        return tuple(self._join(heads[0], tail) for tail in tails)
+        return self.plus((), tuple(self._join(heads[0], tail) for tail in tails))
 
     def plus(self, left: _Sum, right: _Sum) -> _Sum:
         terms = list(left)
@@ -163,7 +163,7 @@ class _Algebra:
             return left
         second = many[0] if len(many) == 1 else _Factor(self._number_of(many))
         if not few:
-            if len(many) > 1 and not end:
+            if second.high is None or (len(many) > 1 and not (start and end)):
                 return None  # It would nest, `(x (x)?)?`, where the next round may give a count.
             first = _Factor(second.part, 0, 0)
         elif few == self._body(second):

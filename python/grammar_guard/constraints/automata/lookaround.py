@@ -89,7 +89,7 @@ class _Machine:
     def _move(
         self, threads: _Threads, letter: int, trackers: _Trackers
     ) -> list[tuple[int, _Debts]]:
-        self._budget.spend(1 + len(threads) // 2)
+        self._budget.spend(3 + len(threads))
         moved = []
         for place, debts in threads:
             letters, target = self._nfa.reads.get(place, ((), 0))
@@ -104,10 +104,11 @@ class _Machine:
         return moved
 
     def _close(self, threads: Iterable[tuple[int, _Debts]], trackers: _Trackers) -> _Threads:
+        self._budget.spend(4)
         pending = list(threads)
         seen = set(pending)
         for place, debts in pending:
-            self._budget.spend(2)
+            self._budget.spend(3 + len(debts))
             onward = [(target, debts) for target in self._nfa.jumps[place]]
             if place in self._nfa.calls:
                 number, target = self._nfa.calls[place]

@@ -1,14 +1,15 @@
-"""From a node to an automaton: Thompson's construction, then subsets."""
+"""From a node to an automaton: Thompson's construction, then sets of its states."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from operator import ge
 
 from grammar_guard.constraints.automata.alphabet import Alphabet
 from grammar_guard.constraints.automata.budget import Budget
 from grammar_guard.constraints.automata.dfa import Dfa, explore, intersection
-from grammar_guard.constraints.build import Ranges, holds
+from grammar_guard.constraints.build import NOTHING, Ranges, holds
 from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
 from grammar_guard.constraints.walk import postorder
 
@@ -23,6 +24,7 @@ class Nfa:
         self.calls: dict[int, tuple[int, int]] = {}
         self.jumps: list[list[int]] = []
         self._spellings: dict[int, list[int]] = {}
+        self._ranks: dict[int, tuple[int, tuple[int, ...]]] = {}
 
     def state(self, *jumps: int) -> int:
         self._budget.spend(2)
@@ -61,19 +63,48 @@ class Nfa:
         return start
 
     def _repeat(self, node: Repeat, then: int) -> int:
+        """Builds the rounds from the last to the first."""
         self._budget.spend(node.high or node.low)
-        if node.high is None:
-            loop = self.state(then)
-            body = self.add(node.item, loop)
-            self.jumps[loop].append(body)
-            start, copies = (body, node.low - 1) if node.low else (loop, 0)
-        else:
-            start, copies = then, node.low
-            for _ in range(node.high - node.low):
-                start = self.state(self.add(node.item, start), then)
-        for _ in range(copies):
+        endless = node.high is None
+        rounds = max(node.low, 1) if node.high is None else node.high
+        start = loop = self.state(then) if endless else then
+        base = len(self.jumps)
+        for later in range(rounds):
+            first = len(self.jumps)
             start = self.add(node.item, start)
+            if endless and not later:
+                self.jumps[loop].append(start)
+            start = self.state(start, then) if rounds - later > node.low else self.state(start)
+            # Without a maximum it is better to be further on; past the minimum, further back.
+            if rounds > 1 and (endless or rounds - later >= node.low):
+                self._rank(first, first - base, -later if endless else later)
         return start
+
+    def _rank(self, first: int, offset: int, rank: int) -> None:
+        self._budget.spend((len(self.jumps) - first) // 2)
+        for state in range(first, len(self.jumps)):
+            if state in self.reads:
+                family, ranks = self._ranks.get(state, (state, ()))
+                self._ranks[state] = (family - offset, (*ranks, rank))
+
+    def strongest(self, states: Iterable[int]) -> list[int]:
+        """Drops a state where its twin in another round of a repeat can match all that it can."""
+        kept = []
+        families = defaultdict(list)
+        for state in states:
+            if state in self._ranks:
+                family, ranks = self._ranks[state]
+                families[family, len(ranks)].append((ranks, state))
+            else:
+                kept.append(state)
+        for twins in families.values():
+            best: list[tuple[int, ...]] = []
+            for ranks, state in sorted(twins, reverse=True):
+                self._budget.spend(1 + len(best))
+                if not any(all(map(ge, better, ranks)) for better in best):
+                    best.append(ranks)
+                    kept.append(state)
+        return kept
 
     def _embed(self, dfa: Dfa, then: int) -> int:
         finer = [
@@ -88,19 +119,37 @@ class Nfa:
         return states[0]
 
 
-def to_dfa(node: Node, budget: Budget) -> Dfa:
-    if isinstance(node, Both):
-        dfa = to_dfa(node.items[0], budget)
-        for item in node.items[1:]:
-            dfa = intersection(dfa, to_dfa(item, budget), budget)
-        return dfa
-    nfa = Nfa((node,), budget)
-    end = nfa.state()
-    start = nfa.add(node, end)
-    if nfa.calls:
-        raise ValueError("a node with a Ref has no automaton")
+class _Subsets:
+    """The deterministic automata of some nodes, built as they are walked."""
 
-    def close(states: Iterable[int]) -> frozenset[int]:
+    def __init__(self, nodes: Sequence[Node], budget: Budget) -> None:
+        self._budget = budget
+        self._nfa = Nfa(nodes, budget)
+        self._rows: dict[frozenset[int], dict[int, frozenset[int]]] = {}
+        self._end = self._nfa.state()
+        self.letters = self._nfa.alphabet.letters
+        self.starts = [self._close([self._nfa.add(node, self._end)]) for node in nodes]
+        if self._nfa.calls:
+            raise ValueError("a node with a Ref has no automaton")
+
+    def accepts(self, states: frozenset[int]) -> bool:
+        return self._end in states
+
+    def step(self, states: frozenset[int]) -> dict[int, frozenset[int]]:
+        if states not in self._rows:
+            targets = defaultdict(list)
+            for state in states - {self._end}:
+                letters, target = self._nfa.reads[state]
+                for letter in letters:
+                    targets[letter].append(target)
+            self._budget.spend(4 + sum(map(len, targets.values())) // 4)
+            keys = {letter: tuple(targets[letter]) for letter in sorted(targets)}
+            closed = {key: self._close(key) for key in set(keys.values())}
+            self._rows[states] = {letter: closed[key] for letter, key in keys.items()}
+        return self._rows[states]
+
+    def _close(self, states: Iterable[int]) -> frozenset[int]:
+        nfa = self._nfa
         pending = list(states)
         seen = set(pending)
         for state in pending:
@@ -108,21 +157,38 @@ def to_dfa(node: Node, budget: Budget) -> Dfa:
                 if target not in seen:
                     seen.add(target)
                     pending.append(target)
-        budget.spend(2 + len(seen) // 3)
-        return frozenset(state for state in seen if state in nfa.reads or state == end)
+        self._budget.spend(5 + len(seen) // 2)
+        return frozenset(nfa.strongest(s for s in seen if s in nfa.reads or s == self._end))
 
-    def step(states: frozenset[int]) -> dict[int, frozenset[int]]:
-        targets = defaultdict(list)
-        for state in states - {end}:
-            letters, target = nfa.reads[state]
-            for letter in letters:
-                targets[letter].append(target)
-        budget.spend(sum(map(len, targets.values())) // 8)
-        keys = {letter: tuple(targets[letter]) for letter in sorted(targets)}
-        closed = {key: close(key) for key in set(keys.values())}
-        return {letter: closed[key] for letter, key in keys.items()}
 
-    return explore(nfa.alphabet.letters, close([start]), step, lambda now: end in now, budget)
+def to_dfa(node: Node, budget: Budget) -> Dfa:
+    if isinstance(node, Both):
+        dfa = to_dfa(node.items[0], budget)
+        for item in node.items[1:]:
+            dfa = intersection(dfa, to_dfa(item, budget), budget)
+        return dfa
+    subsets = _Subsets((node,), budget)
+    return explore(subsets.letters, subsets.starts[0], subsets.step, subsets.accepts, budget)
+
+
+def share_a_string(nodes: Sequence[Node], budget: Budget, unless: Node = NOTHING) -> bool:
+    """Whether some string matches all the nodes and not `unless`. It stops at the first."""
+    subsets = _Subsets((unless, *nodes), budget)
+    pending = [tuple(subsets.starts)]
+    seen = set(pending)
+    for barred, *wanted in pending:
+        if all(map(subsets.accepts, wanted)) and not subsets.accepts(barred):
+            return True
+        exits = subsets.step(barred)
+        rows = [subsets.step(states) for states in wanted]
+        budget.spend(4 + len(rows) * len(rows[0]))
+        for letter in rows[0]:
+            if all(letter in row for row in rows):
+                state = (exits.get(letter, frozenset()), *(row[letter] for row in rows))
+                if state not in seen:
+                    seen.add(state)
+                    pending.append(state)
+    return False
 
 
 def _sets(nodes: Iterable[Node], budget: Budget) -> Iterator[Ranges]:

@@ -37,7 +37,6 @@ _UNEXPECTED = {
     "'": "a string takes double quotes",
     "::=": "::= must follow a rule's name",
 }
-_MAX_COUNT = 2**31 - 1
 
 
 @dataclass
@@ -177,11 +176,10 @@ class _Parser:
         opened, level, previous = self._position, 0, ""
         links = []
         while level or previous != ")":
-            previous_name = self._source if self._kind == "name" and previous == "," else None
+            if self._kind == "name" and previous == "," and level == 2 and _is_rule(self._source):
+                links.append(optional(self._ref(self._source)))
             previous = self._source
             self._advance()
-            if previous_name and self._source == ")" and level == 2 and _is_rule(previous_name):
-                links.append(optional(self._ref(previous_name)))
             level += (previous == "(") - (previous == ")")
             self._check_depth(depth + level)
             if self._kind in ("end", "head") and (level or previous != ")"):
@@ -200,7 +198,7 @@ class _Parser:
         low, high = self._token["low"], self._token["high" if self._token["comma"] else "low"]
         if not low and not high:
             raise Malformed(_UNEXPECTED["{"], self._position)
-        if any(len(number) > 20 or int(number or 0) > _MAX_COUNT for number in (low, high)):
+        if any(len(number) > 20 for number in (low, high)):
             raise Malformed("too large a count", self._position)
         if high in ("", "-1"):
             return int(low or 0), None

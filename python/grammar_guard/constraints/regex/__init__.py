@@ -22,7 +22,7 @@ from grammar_guard.settings import Settings
 
 __all__ = ["pattern_node", "read_regex"]
 
-_AUTOMATON_STEPS = 2_000_000
+_AUTOMATON_STEPS = 1_500_000
 
 
 def read_regex(text: str, settings: Settings) -> Reading:

@@ -5,15 +5,23 @@ from __future__ import annotations
 from contextlib import suppress
 
 from grammar_guard.constraints import walk
-from grammar_guard.constraints.automata import Budget, TooLarge, difference, to_dfa, to_node
+from grammar_guard.constraints.automata import (
+    Budget,
+    Dfa,
+    TooLarge,
+    difference,
+    share_a_string,
+    to_dfa,
+    to_node,
+)
 from grammar_guard.constraints.automata.lookaround import Looks, lookaround_dfa, looks_under
 from grammar_guard.constraints.build import ANY_TEXT, NOTHING, alt, both, repeat, seq
 from grammar_guard.constraints.ir import Alt, Both, Node, Ref, Repeat, Seq
 from grammar_guard.constraints.regex.edges import decide
 from grammar_guard.constraints.regex.translate import without_looks
-from grammar_guard.constraints.repeats import untangle
+from grammar_guard.constraints.repeats import Untangler
 
-_QUICK_STEPS = 25_000
+_QUICK_STEPS = 20_000
 _FULL_STEPS = 500_000
 _SHORT_COUNT = 8
 
@@ -26,6 +34,7 @@ class Resolver:
         """False once a result is only a superset."""
         self._looks = looks
         self._budget = budget
+        self._untangled = Untangler(budget, allow_both=True)
 
     def resolve(self, node: Node) -> Node:
         if walk.refs(node):
@@ -37,14 +46,27 @@ class Resolver:
             return alt(*[self.resolve(option) for option in node.options])
         if isinstance(node, Repeat) and node.high == 1:
             return repeat(self.resolve(node.item), 0, 1)
-        with suppress(TooLarge):
-            return self._unfolded(node, _QUICK_STEPS, 30 + 4 * walk.size(node))
+        dfa = self._automaton(node, _QUICK_STEPS)
+        if (plain := self._plain(node, dfa, 30)) is not None:
+            return plain
         with suppress(TooLarge):
             if isinstance(node, Seq) and (split := self._split(node.items)) is not None:
                 return split
+        dfa = dfa or self._automaton(node, _FULL_STEPS)
+        return self._plain(node, dfa, 300) or self._counts_apart(node, dfa)
+
+    def _automaton(self, node: Node, steps: int) -> Dfa | None:
         with suppress(TooLarge):
-            return self._unfolded(node, _FULL_STEPS, 300 + 4 * walk.size(node))
-        return self._counts_apart(node)
+            return lookaround_dfa(node, self._looks, self._steps(steps))
+        return None
+
+    def _plain(self, node: Node, dfa: Dfa | None, spare_size: int) -> Node | None:
+        """A node with no `Both`, which either engine can run, if there is a small one."""
+        with suppress(TooLarge):
+            if dfa is not None:
+                budget = self._steps(_QUICK_STEPS + 100 * len(dfa.moves))
+                return to_node(dfa, budget, spare_size + 4 * walk.size(node))
+        return None
 
     def _split(self, items: tuple[Node, ...]) -> Node | None:
         """A look at either end of the text tests all of it, and needs no product automaton."""
@@ -75,15 +97,13 @@ class Resolver:
             return self.resolve(seq(head, tail))
         return None
 
-    def _counts_apart(self, node: Node) -> Node:
+    def _counts_apart(self, node: Node, wanted: Dfa | None) -> Node:
         """The counts without the looks, and the looks without the counts: often exact."""
         rough = self._untangled(without_looks(node))
         with suppress(TooLarge):
-            loose = self._unfolded(walk.transform(node, _uncounted), _FULL_STEPS, 2000)
-            rough = self._all_of(rough, loose)
-            budget = self._steps(2 * _FULL_STEPS)
-            wanted = lookaround_dfa(node, self._looks, budget)
-            if difference(to_dfa(rough, budget), wanted, budget).is_empty:
+            rough = self._all_of(rough, self._unfolded(walk.transform(node, _uncounted)))
+            budget = self._steps(_FULL_STEPS)
+            if wanted and difference(to_dfa(rough, budget), wanted, budget).is_empty:
                 return rough
         self.exact = False
         return rough
@@ -93,16 +113,13 @@ class Resolver:
         node = both(*items) if items else ANY_TEXT
         # Where this is too large to tell, llguidance finds an empty intersection as it compiles.
         with suppress(TooLarge):
-            if len(items) > 1 and to_dfa(node, self._steps(2 * _QUICK_STEPS)).is_empty:
+            if len(items) > 1 and not share_a_string(items, self._steps(_FULL_STEPS)):
                 return NOTHING
         return node
 
-    def _unfolded(self, node: Node, steps: int = _FULL_STEPS, max_size: int = 2000) -> Node:
-        budget = self._steps(steps)
-        return to_node(lookaround_dfa(node, self._looks, budget), budget, max_size)
-
-    def _untangled(self, node: Node) -> Node:
-        return untangle(node, self._budget, allow_both=True)
+    def _unfolded(self, node: Node) -> Node:
+        budget = self._steps(_FULL_STEPS)
+        return to_node(lookaround_dfa(node, self._looks, budget), budget)
 
     def _steps(self, steps: int) -> Budget:
         return Budget(steps, self._budget)

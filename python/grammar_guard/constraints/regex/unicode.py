@@ -12,11 +12,15 @@ import regex
 
 from grammar_guard.constraints.build import Ranges, ranges_of, subtract, union
 
+_CASES_END = 0x20000
+_LETTERS_END = 0x40000
+"""The later planes are unassigned, or hold only tags, selectors and private characters."""
+
 
 @cache
 def python_class(escape: str, ascii_only: bool = False) -> Ranges:
     r"""What `\d`, `\w` or `\s` means to this interpreter."""
-    return _runs(re.compile(f"{escape}+", re.ASCII if ascii_only else re.UNICODE))
+    return _runs(re.compile(f"{escape}+", re.ASCII if ascii_only else re.UNICODE), _LETTERS_END)
 
 
 @lru_cache(maxsize=256)
@@ -41,16 +45,15 @@ def recent_characters() -> Ranges:
 @cache
 def cased_characters() -> str:
     """Every character that ignoring case can affect."""
-    letters = "".join(re.findall(r"[^\ud800-\udfff]+", _every_character()[:0x20000]))
+    letters = _characters(_CASES_END)
     blocks = (letters[start : start + 256] for start in range(0, len(letters), 256))
     mixed = (block for block in blocks if block.lower() != block or block.upper() != block)
     return "".join(c for block in mixed for c in block if c.lower() != c or c.upper() != c)
 
 
-def _runs(pattern: re.Pattern[str]) -> Ranges:
-    return union((run.start(), run.end() - 1) for run in pattern.finditer(_every_character()))
+def _runs(pattern: re.Pattern[str], end: int = sys.maxunicode + 1) -> Ranges:
+    return union((run.start(), run.end() - 1) for run in pattern.finditer(_characters(end)))
 
 
-def _every_character() -> str:
-    codes = np.arange(sys.maxunicode + 1, dtype="<u4")
-    return codes.tobytes().decode("utf-32-le", "surrogatepass")
+def _characters(end: int) -> str:
+    return np.arange(end, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
