@@ -57,6 +57,19 @@ def tiny_eagle_draft() -> Path:
     return _cached("tiny-eagle-draft", config, _eagle)
 
 
+def tiny_eagle3_draft() -> Path:
+    """An EAGLE3 draft for `tiny_llama3`, which guesses from the last token alone."""
+    config = _CONFIG | {
+        "architectures": ["LlamaForCausalLMEagle3"],
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "draft_vocab_size": None,
+        "norm_output": True,
+        "eagle_config": {"eagle_aux_hidden_state_layer_ids": [0]},
+    }
+    return _cached("tiny-eagle3-draft", config, _eagle3)
+
+
 def _target() -> Weights:
     rng = np.random.default_rng(0)
 
@@ -101,6 +114,18 @@ def _eagle() -> Weights:
     }
     weights["fc.weight"] = np.eye(_HIDDEN, 2 * _HIDDEN, dtype=np.float32)
     weights["fc.bias"] = np.zeros(_HIDDEN, np.float32)
+    return weights
+
+
+def _eagle3() -> Weights:
+    # Here the embedding reaches the output only through attention. So each token attends to
+    # itself, with a gain that drowns the hidden state.
+    weights = {name: w for name, w in _eagle().items() if "fc." not in name}
+    embedding = np.eye(_HIDDEN, 2 * _HIDDEN, dtype=np.float32)
+    for name, gain in (("q", 4), ("k", 4), ("v", 1)):
+        weights[f"layers.0.self_attn.{name}_proj.weight"] = gain * embedding
+    weights["layers.0.self_attn.o_proj.weight"] = 20 * np.eye(_HIDDEN, dtype=np.float32)
+    weights["layers.0.mlp.down_proj.weight"] *= 20
     return weights
 
 

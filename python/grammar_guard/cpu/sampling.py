@@ -58,6 +58,10 @@ def sample_truncated(
     return tokens, weights, ids.int(), kept[torch.arange(len(kept)), tokens]
 
 
+def argmax(logits: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(_rows(logits).argmax(-1))
+
+
 def renorm_top_k(probs: torch.Tensor, top_ks: torch.Tensor) -> torch.Tensor:
     return _renorm(probs, [(top_k, 1.0) for top_k in top_ks.tolist()])
 
@@ -80,7 +84,7 @@ def truncate(row: np.ndarray, top_k: int, top_p: float, min_p: float = 0.0) -> n
     ranked = np.sort(row[row > 0])[::-1][:top_k]
     if not len(ranked):
         return row
-    count = np.count_nonzero(ranked >= ranked[0] * min_p)
+    count = int(np.count_nonzero(ranked >= ranked[0] * min_p))
     if top_p < 1:
         count = min(count, 1 + int(ranked.cumsum(dtype=np.float64).searchsorted(top_p, "right")))
     last = ranked[count - 1]

@@ -45,7 +45,7 @@ def _prepare_scheduler(**_: Any) -> None:
     torch.compiler.set_stance("force_eager")
     # Under the host's own name, because it picks its other torch fallbacks by that name.
     register_attention_backend(flags.ATTENTION)(Attention)
-    hooks.apply(SCHEDULER)
+    hooks.apply(SCHEDULER if flags.is_old_host() else (*SCHEDULER, ARGMAX))
     if get_spec().speculative_algorithm:
         _fill_missing_kernels()
         hooks.apply(SPECULATION)
@@ -130,6 +130,12 @@ SCHEDULER = (
         sampling.sample_truncated,
         "The host sorts the whole vocabulary of every row, and needs sgl_kernel for a seed.",
     ),
+)
+
+ARGMAX = Hook(
+    "sglang.kernels.ops.sampling.argmax",
+    _instead(sampling.argmax),
+    "Torch's argmax is not vectorised on the CPU.",
 )
 
 _GPU_KERNELS: dict[str, Callable[..., Any]] = {
