@@ -2,16 +2,12 @@
 #pragma once
 
 #include <tvm/ffi/container/tensor.h>
-#include <tvm/ffi/error.h>
 
 #include <cstdint>
 
-namespace grammar_guard {
+#include "require.h"
 
-inline void Require(bool condition, const char* message) {
-  // No backtrace: the message must not carry a C++ path.
-  if (!condition) throw tvm::ffi::Error("ValueError", message, "");
-}
+namespace grammar_guard {
 
 template <typename T>
 T* DataOf(tvm::ffi::TensorView tensor, int dimensions) {

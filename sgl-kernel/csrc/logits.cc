@@ -15,12 +15,26 @@ namespace {
 
 constexpr uint32_t kAllAllowed = ~uint32_t{0};
 
+// Masking is bound by memory, and the hardware's prefetcher stops at each page and at each gap.
+// So this asks early for the cache lines that word `w + kAhead` will write, and for no others.
+template <typename Bits>
+[[gnu::always_inline]] inline void Prefetch(const Bits* logits, const uint32_t* mask, int64_t w,
+                                            int64_t words) {
+  constexpr int kPerLine = 64 / sizeof(Bits), kAhead = 96 / sizeof(Bits);
+  if (w + kAhead >= words) return;
+  for (int line = 0; line < 32 / kPerLine; ++line) {
+    const uint32_t masked = ~mask[w + kAhead] >> (line * kPerLine) << (32 - kPerLine);
+    __builtin_prefetch(logits + (masked != 0) * (32 * kAhead + line * kPerLine));
+  }
+}
+
 // The Mask* routines take whole words of 32 logits. An all-allowed word's logits are never
 // touched, and an all-masked word's are never read.
 
 template <typename Bits>
 void MaskPortable(Bits* logits, const uint32_t* mask, int64_t words, Bits fill) {
   for (int64_t w = 0; w < words; ++w, logits += 32) {
+    Prefetch(logits, mask, w, words);
     if (mask[w] == 0) {
       std::fill_n(logits, 32, fill);
       continue;
@@ -69,6 +83,7 @@ AVX2 void MaskAvx2(Bits* logits, const uint32_t* mask, int64_t words, Bits fill)
   constexpr int kLanes = 32 / sizeof(Bits);
   const __m256i fills = sizeof(Bits) == 4 ? _mm256_set1_epi32(fill) : _mm256_set1_epi16(fill);
   for (int64_t w = 0; w < words; ++w, logits += 32) {
+    Prefetch(logits, mask, w, words);
     const uint32_t word = mask[w];
     if (word == kAllAllowed) continue;
     auto* out = reinterpret_cast<__m256i*>(logits);
@@ -87,6 +102,7 @@ template <typename Bits>
 AVX512 void MaskAvx512(Bits* logits, const uint32_t* mask, int64_t words, Bits fill) {
   const __m512i fills = sizeof(Bits) == 4 ? _mm512_set1_epi32(fill) : _mm512_set1_epi16(fill);
   for (int64_t w = 0; w < words; ++w, logits += 32) {
+    Prefetch(logits, mask, w, words);
     const uint32_t masked = ~mask[w];
     if (masked == 0) continue;
     if constexpr (sizeof(Bits) == 4) {

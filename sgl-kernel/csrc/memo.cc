@@ -1,0 +1,125 @@
+#include "memo.h"
+
+#include <algorithm>
+
+namespace grammar_guard {
+namespace {
+
+// One grammar may take this fraction of the budget, so a greedy one evicts itself, not the rest.
+constexpr int64_t kShares = 4;
+// Keeps state numbers within 32 bits, whatever the budget.
+constexpr int64_t kMaxShare = int64_t{1} << 30;
+// A node of a standard hash table, and its bucket.
+constexpr int64_t kNodeBytes = 48;
+
+int32_t StateOf(Position position) { return position & INT32_MAX; }
+
+}  // namespace
+
+void MaskStore::Trim(GrammarMemo& grown) {
+  if (grown.own_bytes_ + grown.mask_bytes_ > std::min(budget_ / kShares, kMaxShare)) grown.Evict();
+  while (bytes_ > budget_ && !memos_.empty()) {
+    const auto older = [](auto* a, auto* b) { return a->last_use_ < b->last_use_; };
+    (*std::min_element(memos_.begin(), memos_.end(), older))->Evict();
+  }
+}
+
+GrammarMemo::~GrammarMemo() {
+  const std::lock_guard lock(store_->mutex);
+  Evict();
+}
+
+Position GrammarMemo::Start() {
+  if (!automaton_) {
+    automaton_.emplace(grammar_, store_->tokens);
+    store_->memos_.insert(this);
+  }
+  const Position start = generation_ << 32 | automaton_->start();
+  Recount();
+  return start;
+}
+
+Position GrammarMemo::Advance(Position from, int64_t token) {
+  // How a control token moves a parser is the engine's own affair: it need not be by its bytes.
+  if (!IsCurrent(from) || !store_->tokens.IsText(token)) return kUnknown;
+  const int32_t state = automaton_->Step(StateOf(from), store_->tokens[token]);
+  const Position next = state > Automaton::kDead ? generation_ << 32 | state : kUnknown;
+  Recount();
+  return next;
+}
+
+Position GrammarMemo::Accept(Position from, int64_t token) {
+  if (token < 0 || token >= store_->tokens.size()) return kRejected;
+  const Mask* mask = Find(from).mask;
+  if (mask == nullptr) return kMiss;
+  return mask->Allows(token) ? Advance(from, token) : kRejected;
+}
+
+int GrammarMemo::Complete(Position position) {
+  const Entry entry = Find(position);
+  return entry.mask != nullptr ? entry.complete : kMiss;
+}
+
+int GrammarMemo::Fill(Position position, uint32_t* row) {
+  const Entry entry = Find(position);
+  if (entry.mask == nullptr) {
+    ++store_->misses;
+    return kMiss;
+  }
+  ++store_->hits;
+  entry.mask->WriteTo(row, store_->tokens.words());
+  return entry.complete;
+}
+
+void GrammarMemo::Remember(Position position, const uint32_t* row, bool complete) {
+  if (!IsCurrent(position)) return;
+  auto& [mask, users] = *store_->users_.try_emplace(Mask(row, store_->tokens.words()), 0).first;
+  if (masks_.insert(&mask).second) {
+    mask_bytes_ += mask.bytes();
+    if (users++ == 0) store_->bytes_ += mask.bytes() + kNodeBytes;
+  }
+  const size_t key = automaton_->MaskKey(StateOf(position));
+  if (key >= entries_.size()) entries_.resize(key + 1);
+  entries_[key] = {&mask, complete};
+  Recount();
+}
+
+bool GrammarMemo::IsCurrent(Position position) const {
+  return position >> 32 == generation_ && automaton_ && automaton_->Has(StateOf(position));
+}
+
+GrammarMemo::Entry GrammarMemo::Find(Position position) {
+  if (!IsCurrent(position)) return {};
+  const size_t key = automaton_->MaskKey(StateOf(position));
+  Recount();
+  return key < entries_.size() ? entries_[key] : Entry{};
+}
+
+// Notes a use, and any growth. It may evict this very memo.
+void GrammarMemo::Recount() {
+  last_use_ = ++store_->clock_;
+  const int64_t bytes =
+      automaton_->bytes() + entries_.capacity() * sizeof(Entry) + masks_.size() * kNodeBytes;
+  if (bytes == own_bytes_) return;
+  store_->bytes_ += bytes - own_bytes_;
+  own_bytes_ = bytes;
+  store_->Trim(*this);
+}
+
+void GrammarMemo::Evict() {
+  for (const Mask* mask : masks_) {
+    const auto stored = store_->users_.find(*mask);
+    if (--stored->second > 0) continue;
+    store_->bytes_ -= mask->bytes() + kNodeBytes;
+    store_->users_.erase(stored);
+  }
+  store_->bytes_ -= own_bytes_;
+  store_->memos_.erase(this);
+  own_bytes_ = mask_bytes_ = 0;
+  masks_ = decltype(masks_)();
+  entries_ = decltype(entries_)();
+  automaton_.reset();
+  generation_ = (generation_ + 1) & INT32_MAX;
+}
+
+}  // namespace grammar_guard

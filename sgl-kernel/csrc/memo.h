@@ -1,0 +1,95 @@
+// Masks, remembered by the automaton's state. The caller computes them; this only hands them back.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "automaton.h"
+#include "mask.h"
+
+namespace grammar_guard {
+
+// A state, together with the generation of the automaton that numbered it. Eviction starts a new
+// generation, so a position from before it is merely unknown.
+using Position = int64_t;
+
+// Results that are not positions; grammar_guard_kernel/memo.py has the same values.
+constexpr Position kUnknown = -1;  // Not tracked, from here on.
+constexpr Position kMiss = -2;     // No mask is stored for the position.
+constexpr Position kRejected = -3;
+
+class GrammarMemo;
+
+// What the grammars of one vocabulary share: the masks themselves, and one bound on memory.
+// Every call on it, or on one of its memos, is made with `mutex` held.
+class MaskStore {
+ public:
+  MaskStore(Tokens tokens, int64_t budget) : tokens(std::move(tokens)), budget_(budget) {}
+
+  int64_t bytes() const { return bytes_; }
+
+  Tokens tokens;
+  std::mutex mutex;
+  int64_t hits = 0, misses = 0;
+
+ private:
+  friend class GrammarMemo;
+  struct Hash {
+    size_t operator()(const Mask& mask) const noexcept { return mask.hash(); }
+  };
+
+  void Trim(GrammarMemo& grown);
+
+  std::unordered_map<Mask, int64_t, Hash> users_;  // How many memos hold each mask.
+  std::unordered_set<GrammarMemo*> memos_;         // Those that hold anything.
+  int64_t budget_, bytes_ = 0, clock_ = 0;
+};
+
+class GrammarMemo {
+ public:
+  GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar)
+      : store_(std::move(store)), grammar_(std::move(grammar)) {}
+  ~GrammarMemo();  // Takes the mutex itself.
+
+  MaskStore& store() const { return *store_; }
+  const Grammar& grammar() const { return grammar_; }
+
+  Position Start();
+  // The position after a token that is known to be allowed.
+  Position Advance(Position from, int64_t token);
+  // The same, if the stored mask allows the token; otherwise kRejected or kMiss.
+  Position Accept(Position from, int64_t token);
+
+  // These return whether the text is a whole sentence, or kMiss.
+  int Complete(Position position);
+  int Fill(Position position, uint32_t* row);
+
+  void Remember(Position position, const uint32_t* row, bool complete);
+
+ private:
+  friend class MaskStore;
+  struct Entry {
+    const Mask* mask = nullptr;
+    bool complete = false;
+  };
+
+  bool IsCurrent(Position position) const;
+  Entry Find(Position position);
+  void Recount();
+  void Evict();
+
+  std::shared_ptr<MaskStore> store_;
+  Grammar grammar_;
+  std::optional<Automaton> automaton_;
+  std::vector<Entry> entries_;  // By mask key.
+  std::unordered_set<const Mask*> masks_;
+  int64_t generation_ = 0, last_use_ = 0;
+  int64_t own_bytes_ = 0;   // Its part of the store's count.
+  int64_t mask_bytes_ = 0;  // Its masks, shared or not.
+};
+
+}  // namespace grammar_guard
