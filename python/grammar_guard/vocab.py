@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 # Slots that a maker left for later use. Not every tokenizer flags them as special.
@@ -69,7 +70,7 @@ class Vocabulary:
                 dead.add(ends.pop())
         if not ends:
             raise ValueError(f"the vocabulary cannot spell the byte at offset {max(dead)}")
-        return [ids[data[start:end]] for start, end in zip(ends, ends[1:], strict=False)]
+        return [ids[data[start:end]] for start, end in pairwise(ends)]
 
     def summary(self) -> dict[str, int]:
         """How many ids each class has. Every id is counted once."""

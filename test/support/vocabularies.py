@@ -81,7 +81,7 @@ def vocabulary(name: str, padding: int = 0):
 
 
 def toy(pieces: Sequence[str | bytes], control: Iterable[str] = (), end: str = "<eos>"):
-    """A `Vocabulary` of `pieces`, then the `control` tokens, then the `end` token, in that order."""
+    """A `Vocabulary` of `pieces`, then the `control` tokens, then the `end` token."""
     from grammar_guard.vocab import Vocabulary
 
     spelled = [p.encode() if isinstance(p, str) else p for p in (*pieces, *control, end)]

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from grammar_guard.constraints.forms import NativeGrammar, NativeTag, Reading
+from grammar_guard.constraints import read
+from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeGrammar, NativeTag, Reading
 from grammar_guard.constraints.ir import Grammar
 from grammar_guard.engines import routing
 from grammar_guard.engines.graph import Graph
@@ -26,13 +27,15 @@ __all__ = ["Engines"]
 
 T = TypeVar("T")
 
+_COMMON_SCHEMA = '{"type": "array", "items": {"type": ["string", "number"]}}'
+
 
 class Engines:
     """Both engines for one vocabulary. Any thread may plan and compile."""
 
     def __init__(self, vocab: Vocabulary, settings: Settings) -> None:
         self._vocab = vocab
-        self._reuses_masks = settings.mask_cache_mb > 0
+        self._settings = settings
         self.memo = MaskMemo(vocab, settings)
         self._spellings = Spellings(vocab)
         self._tables: dict[object, Any] = {}
@@ -42,6 +45,9 @@ class Engines:
         """Builds the tables that the first grammars would otherwise wait for."""
         for build in (XGrammar, LLGuidance, Utf8Screen):
             self._table(build)
+        # xgrammar keeps the masks of JSON's strings, numbers and whitespace for later grammars.
+        common = Constraint("json_schema", _COMMON_SCHEMA)
+        self.compile(self.plan(read(common, JsonStyle(), self._settings)))
 
     def plan(self, reading: Reading) -> Plan:
         """Depends only on the reading, the vocabulary and the settings, so ranks agree."""
@@ -58,7 +64,11 @@ class Engines:
         named = (plan.spelled_tokens | plan.token_terminals) - self._vocab.end_ids
         grammar = form.equivalent if isinstance(form, NativeTag) else form
         states = None
-        if self._reuses_masks and isinstance(grammar, Grammar) and not plan.token_terminals:
+        if (
+            self._settings.mask_cache_mb
+            and isinstance(grammar, Grammar)
+            and not plan.token_terminals
+        ):
             states = state_table(grammar)
         return replace(plan, named_tokens=named, states=states)
 

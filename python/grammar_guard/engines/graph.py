@@ -18,7 +18,9 @@ from grammar_guard.constraints import ir
 NON_ASCII = 1 << 128
 EDGE = 1 << 129
 """Stands before the first character of a reply."""
-ANYTHING = (EDGE << 1) - 1
+WORD = 1 << 130
+"""In `first` and `after`: a lower-case letter, other than the start of true, false or null."""
+ANYTHING = (WORD << 1) - 1
 LOWER_CASE = ((1 << 26) - 1) << ord("a")
 
 
@@ -76,9 +78,13 @@ def is_wide(part: Part) -> bool:
     """Whether it is a class that a large share of a vocabulary's tokens can start with."""
     if part.kind is not CHARS:
         return False
-    if (part.first & LOWER_CASE).bit_count() > 8:
+    if has_words(part.first):
         return True
-    return sum(high - low for low, high in part.value) > 1000
+    return part.first & NON_ASCII != 0 and sum(high - low for low, high in part.value) > 1000
+
+
+def has_words(characters: int) -> bool:
+    return (characters & LOWER_CASE).bit_count() > 8
 
 
 class Graph:
@@ -219,8 +225,12 @@ def _derive(part: Part) -> None:
         part.nullable = not text
         part.first, part.last = summarize(text[:1]), summarize(text[-1:])
         part.inside = summarize(text)
+        if part.first & LOWER_CASE and not text.startswith(("true", "false", "null")):
+            part.first |= WORD
     elif kind is CHARS:
         part.first = part.last = part.inside = summarize_ranges(part.value)
+        if part.first & LOWER_CASE:
+            part.first |= WORD
     elif kind is SEQ:
         part.nullable = True
         for below in parts:

@@ -85,7 +85,7 @@ class _Writer:
     def write(self, part: Part, source: str, named: bool = False) -> None:
         nesting = 1 + max([self._nesting.get(below, 0) for below in part.parts], default=-1)
         chain = 1 + max([self._chain.get(below, 0) for below in part.parts], default=0)
-        shared = part.uses > 1 and len(source) > 12
+        shared = part.uses > 1 and (part.kind is REPEAT or len(source) > 12)
         long = chain > _MOST_CHAINED
         if part in self._atoms or named or shared or long or nesting > _MOST_NESTED:
             name = self.atom(part)

@@ -99,8 +99,9 @@ class _Lexer:
     def _grouped(self, part: Part) -> tuple[Part, ...]:
         below = sorted(part.parts, key=_is_plain) if part.kind is ALT else part.parts
         grouped: list[Part] = []
-        for plain, run in groupby(below, key=_is_plain):
-            grouped += [self._joined(part.kind, tuple(run))] if plain else run
+        for plain, group in groupby(below, key=_is_plain):
+            run = tuple(group)
+            grouped += [self._joined(part.kind, run)] if plain else run
         return tuple(grouped)
 
     def _joined(self, kind: Kind, parts: tuple[Part, ...]) -> Part:

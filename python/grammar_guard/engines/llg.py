@@ -24,6 +24,18 @@ _LIMITS = LLParserLimits(
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
+# Where a lexeme takes all that one of these matches, its tokens are allowed without a look at each.
+# They are llguidance's own but for the line separators, which `.` rejects in a schema's pattern,
+# and with two more for text that leaves out some punctuation or capitals.
+_IN_STRING = r'[^"\\\x00-\x1F\x7F\x{85}\x{2028}\x{2029}]'
+_SLICES = [
+    r"[\x20\x0A\x0D\x09]+",
+    r"[a-z ]{1,10}",
+    r"[a-zA-Z0-9 \x{A0}-\x{2027}\x{202A}-\x{10FFFF}]{1,10}",
+    _IN_STRING + "{1,10}",
+    _IN_STRING + "{1,30}",
+    _IN_STRING + "+",
+]
 _OVER_LIMIT = re.compile(r"fuel|too (many|big|large|complex)|limit|u16::MAX", re.IGNORECASE)
 _NO_TOKEN = "NoExtensionBias"
 
@@ -40,7 +52,7 @@ class LLGuidance:
             bos_token_id=None,
             special_token_ids=[],
         )
-        self._tokenizer = LLTokenizer(described)  # type: ignore[arg-type]
+        self._tokenizer = LLTokenizer(described, slices=_SLICES)  # type: ignore[arg-type]
 
     def compile(self, plan: Plan) -> _Compiled:
         return _Compiled(self._tokenizer, plan, self._vocab)

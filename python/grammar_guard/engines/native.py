@@ -110,7 +110,7 @@ def _matches_nothing(printed: str) -> bool:
     for name, body in heads.items():
         options: list[set[str]] = [set()]
         for word in _PRINTED.findall(body):
-            if word.endswith("("):  # A macro, which is taken to match something.
+            if word.endswith("Dispatch("):  # Open text, which needs none of the rules it lists.
                 options.append(set())
                 break
             if word == "|":
