@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from support.configurations import FLAGS, faulty_server
+from support.configurations import FLAGS, named_server
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "server(*names): needs these real servers, or starts its own")
+    config.addinivalue_line(
+        "markers", "server(*names): needs these real servers, or starts its own"
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -36,7 +38,7 @@ def servers():
     class Running(dict):
         def __missing__(self, name):
             self.stop_all_but("overlap")
-            server = faulty_server(name)
+            server = named_server(name)
             server.name = name
             if folder := os.environ.get("SERVER_LOGS"):
                 server.log_path = Path(folder) / f"{name}.log"

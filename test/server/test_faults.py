@@ -1,11 +1,9 @@
 """An injected fault ends its own request, and nothing else."""
 
-import time
-
 import pytest
-import requests
 
 from support.client import all_at_once, assert_valid, fault_id, generate, metric, neighbour
+from support.soak import leaks_nothing
 
 pytestmark = pytest.mark.server("overlap", "normal", "eagle", "ngram", "eagle-tp2", "0.5.23")
 
@@ -96,12 +94,5 @@ def test_failures_are_counted_and_logged_once(server):
 
 
 def test_no_memory_is_left_behind(server):
-    """SGLang flushes only when idle, and an idle scheduler that finds a leak raises."""
     generate(server, VICTIM, rid=fault_id("nan", 3))
-    for _ in range(100):
-        if requests.post(f"{server.url}/flush_cache", timeout=60).ok:
-            break
-        time.sleep(0.1)
-    else:
-        pytest.fail("the scheduler never became idle")
-    assert server.alive() and "leak" not in server.log().lower()
+    assert leaks_nothing(server)

@@ -43,7 +43,8 @@ FLAGS = {
     ],
     "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2],
     "0.5.23": lambda: [*CRAMPED, *PARSERS],
-    "stock": lambda: [],
+    "stock": list,
+    "default": list,
 }
 
 
@@ -53,8 +54,16 @@ def python_of(release):
     return Path(setup.stdout.decode().strip()) / "bin/python"
 
 
-def faulty_server(name):
-    """The tiny model, with metrics and with fault injection."""
+class ScriptedServer(Server):
+    def __init__(self):
+        super().__init__("")
+        self._command = [ROOT / "scripts/serve", "--port", self.url.rpartition(":")[2]]
+
+
+def named_server(name):
+    """The tiny model, with metrics and fault injection; or for "default", `scripts/serve`."""
+    if name == "default":
+        return ScriptedServer()
     env = {"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV
     python = python_of(name) if name == "0.5.23" else sys.executable
     return Server(tiny_llama3(), [*FLAGS[name](), "--enable-metrics"], env, python=python)

@@ -6,19 +6,21 @@ on a vote, and whether to vote depends on the tokens alone.
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.host import runtime
+from grammar_guard.host import release, runtime
 from grammar_guard.host.detokenizer import FROM_END
 from grammar_guard.host.grammar import RequestGrammar
-from grammar_guard.host.release import finish_reasons
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.sampling import FAULTS
 from grammar_guard.masks.faults import Fault, cause_of, code_of
 from grammar_guard.masks.stops import Stop
+
+finish_reasons: Any = importlib.import_module(release.FINISH_REASONS)
 
 _DETAILS = {
     Cause.DEAD_END: "the constraint and the sampling settings leave no token to go on with",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -14,9 +13,8 @@ _IS_1_0 = find_spec("sglang.srt.sampling.sampling_pipeline") is not None
 
 _MANAGERS = "sglang.srt.managers"
 REQ = f"{_MANAGERS}.req.Req" if _IS_1_0 else f"{_MANAGERS}.schedule_batch.Req"
-finish_reasons: Any = importlib.import_module(
-    f"{_MANAGERS}.req_types" if _IS_1_0 else f"{_MANAGERS}.schedule_batch"
-)
+FINISH_REASONS = f"{_MANAGERS}.req_types" if _IS_1_0 else f"{_MANAGERS}.schedule_batch"
+HF_LOADERS = "sglang.srt.hf_transformers" if _IS_1_0 else "sglang.srt.utils.hf_transformers_utils"
 
 _DECODE = "An exception in one request's fill kills the scheduler, and empty rows go unnoticed."
 _TREE = "The tree walk trusts draft ids, catches too little, and can empty a parent's row."

@@ -52,7 +52,9 @@ def _fill_tree(
 
     fill(0, 0)
     path, node = [0], first_child[0]
-    unseen = set(range(1, len(tokens)))  # Links that are out of range or form a loop are not followed.
+    unseen = set(
+        range(1, len(tokens))
+    )  # Links that are out of range or form a loop are not followed.
     while True:
         if node not in unseen:
             parent = path.pop()

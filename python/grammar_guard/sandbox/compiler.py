@@ -36,6 +36,8 @@ class Prepared:
     deferred: tuple[str, ...]
     seconds: float
     """From submission, the sandbox included."""
+    slowest_mask_seconds: float
+    """In its trial."""
 
     @property
     def size_bytes(self) -> int:
@@ -97,7 +99,13 @@ class Compiler:
         compiled = self.engines.compile(plan)
         seconds = time.perf_counter() - started
         return Prepared(
-            compiled, plan.engine, plan.named_tokens, vetted.check, vetted.deferred, seconds
+            compiled,
+            plan.engine,
+            plan.named_tokens,
+            vetted.check,
+            vetted.deferred,
+            seconds,
+            vetted.slowest_mask_seconds,
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, FinalCheck, JsonStyle
+from grammar_guard.constraints.tags import with_vocabulary
 from grammar_guard.engines import Engines
 from grammar_guard.engines.protocol import Matcher, Plan
 from grammar_guard.errors import Cause, GuardError
@@ -40,6 +41,7 @@ class Vetted:
     """A pickled `FinalCheck`. It stays pickled outside the workers."""
     deferred: tuple[str, ...]
     compile_seconds: float
+    slowest_mask_seconds: float
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,13 @@ class Trial:
         started = time.process_time()
         compiled = shop.engines.compile(plan)
         seconds = time.process_time() - started
-        _try_masks(compiled.matcher(), shop)
-        check = None if reading.check is None else pickle.dumps(reading.check)
-        return Vetted(plan, check, reading.deferred, seconds)
+        slowest = _try_masks(compiled.matcher(), shop)
+        check = (
+            None
+            if reading.check is None
+            else pickle.dumps(with_vocabulary(reading.check, shop.vocab.pieces))
+        )
+        return Vetted(plan, check, reading.deferred, seconds, slowest)
 
 
 @dataclass(frozen=True)
@@ -77,20 +83,24 @@ def _load_check(pickled: bytes) -> FinalCheck:
     return pickle.loads(pickled)
 
 
-def _try_masks(matcher: Matcher, shop: Workshop) -> None:
-    """Walks a few tokens in, along a path that is the same on every rank."""
+def _try_masks(matcher: Matcher, shop: Workshop) -> float:
+    """Walks a few tokens in, the same on every rank. Returns the slowest mask's seconds."""
     mask = np.empty((1, shop.vocab.words), np.int32)
     choices = random.Random(0)
     budget = MatchBudget(shop.settings)
+    slowest = 0.0
     for step in range(_TRIAL_MASKS):
         started = time.thread_time()
         complete = matcher.fill(mask, 0)
-        budget.charge(time.thread_time() - started, 1)
+        seconds = time.thread_time() - started
+        budget.charge(seconds, 1)
+        slowest = max(slowest, seconds)
         words = np.flatnonzero(mask[0])
         if not len(words):
             if step == 0 and not complete:
                 raise GuardError(Cause.UNSATISFIABLE, "no text can match it")
-            return
+            break
         word = int(words[choices.randrange(len(words))])
         bits = int(mask[0, word])
         matcher.accept(32 * word + choices.choice([bit for bit in range(32) if bits >> bit & 1]))
+    return slowest

@@ -1,0 +1,98 @@
+"""Seeded, mixed requests against real servers, with every reply judged independently.
+
+Exits with 1 on a server's death, a hang, an invalid `stop`, a failed plain request, a leaked KV
+slot or memory that keeps growing.
+"""
+
+import argparse
+import itertools
+import statistics
+import sys
+import time
+
+from support.configurations import eagle_tree
+from support.models import tiny_llama3
+from support.server import Server
+from support.soak import leaks_nothing, soak
+from support.traffic import traffic
+
+# With caches this small, memory has to level off early in the run.
+SMALL_CACHES = {"GRAMMAR_GUARD_CACHE_MB": "32", "GRAMMAR_GUARD_MASK_CACHE_MB": "32"}
+# SGLang's own setting makes it admit as if replies were short, so that the pool runs out.
+CRAMPED = ["--max-total-tokens", 900, "--schedule-conservativeness", 0.1, "--log-level", "warning"]
+MIXED = ["--chunked-prefill-size", 256, "--enable-mixed-chunk"]
+GROWTH = 1.03  # Allowed from the third quarter of a run to the last.
+
+
+def show(name, report, seconds):
+    print(f"{name}: {report.answered} requests in {seconds:.0f} s, {len(report.problems)} problems")
+    print("  " + ", ".join(f"{kind}: {count}" for kind, count in sorted(report.outcomes.items())))
+    for problem, body in report.problems[:5]:
+        print(f"  {problem}\n    {str(body)[:400]}")
+
+
+def progress(report):
+    if report.answered % 1000 == 0:
+        print(f"  {report.answered} answered, {len(report.problems)} problems", file=sys.stderr)
+
+
+def guarded(name, flags, calls, concurrency):
+    with Server(tiny_llama3(), [*CRAMPED, *flags], SMALL_CACHES) as server:
+        started = time.monotonic()
+        report = soak(server.url, calls, concurrency, server, progress)
+        if not report.died and not leaks_nothing(server):
+            report.problems.append(("KV slots leaked", None))
+    quarter, sizes = len(report.megabytes) // 4, []
+    if quarter > 1:
+        sizes = [statistics.median(report.megabytes[i * quarter :][:quarter]) for i in range(4)]
+        if sizes[3] > sizes[2] * GROWTH:
+            report.problems.append(("memory keeps growing", None))
+    show(name, report, time.monotonic() - started)
+    print(f"  {report.retracted} retracted, {report.workers_killed} sandbox workers killed")
+    print("  scheduler's MB, by quarter:", *(f"{size:.0f}" for size in sizes), flush=True)
+    if report.problems:
+        print(f"  log: {server.log_path}")
+    return not report.problems
+
+
+def stock(calls, concurrency):
+    with Server(tiny_llama3(), [*CRAMPED, *MIXED], {"GRAMMAR_GUARD": "off"}) as server:
+        started = time.monotonic()
+        report = soak(server.url, calls, concurrency)
+    show(
+        "stock, until it " + ("died" if report.died else "ended"),
+        report,
+        time.monotonic() - started,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, help="default: 30,000, or 200 with --url")
+    parser.add_argument("--concurrency", type=int, help="default: 32, or 4 with --url")
+    parser.add_argument("--eagle-share", type=float, default=0.1)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-stock", action="store_true", help="skip the run with the guard off")
+    parser.add_argument(
+        "--url",
+        help="a server of your own that runs the guard: sends no costly constraint, kills nothing",
+    )
+    args = parser.parse_args()
+    if args.url:
+        calls, started = traffic(args.requests or 200, args.seed, gentle=True), time.monotonic()
+        report = soak(args.url.rstrip("/"), calls, args.concurrency or 4)
+        show(args.url, report, time.monotonic() - started)
+        return bool(report.problems)
+
+    count, concurrency = args.requests or 30_000, args.concurrency or 32
+    calls, under_eagle = traffic(count, args.seed), round(count * args.eagle_share)
+    sound = guarded("overlap", MIXED, itertools.islice(calls, count - under_eagle), concurrency)
+    if under_eagle:
+        sound &= guarded("EAGLE tree, overlap", eagle_tree(), calls, concurrency)
+    if not args.no_stock:
+        stock(traffic(count, args.seed), concurrency)
+    return not sound
+
+
+if __name__ == "__main__":
+    sys.exit(main())

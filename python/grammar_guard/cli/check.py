@@ -1,0 +1,86 @@
+"""`grammar-guard check`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import sys
+import time
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from grammar_guard.cli.files import read_items
+from grammar_guard.constraints.forms import JsonStyle
+from grammar_guard.sandbox.workers import Nursery
+from grammar_guard.settings import Settings
+
+if TYPE_CHECKING:
+    from grammar_guard.cli.rehearsal import Outcome
+
+_PROGRESS_SECONDS = 2
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = Settings.from_env()
+    items = [item for name in args.files for item in read_items(name)]
+    style = JsonStyle(
+        not args.constrained_json_disable_any_whitespace, args.constrained_json_max_whitespace_cnt
+    )
+    with contextlib.ExitStack() as stack:
+        # First, so that its slow imports run beside ours.
+        nursery = stack.enter_context(contextlib.closing(Nursery()))
+        print(f"Loading the vocabulary of {args.model}", file=sys.stderr)
+        with contextlib.redirect_stdout(sys.stderr):
+            from grammar_guard.cli.rehearsal import Rehearsal
+            from grammar_guard.host.model import load_vocabulary
+            from grammar_guard.sandbox.compiler import Compiler
+
+            tokenizer, vocab = load_vocabulary(args.model, args.trust_remote_code)
+        compiler = stack.enter_context(
+            contextlib.closing(Compiler(nursery, vocab, settings, style))
+        )
+        rehearsal = Rehearsal(compiler, tokenizer, vocab, settings)
+        outcomes, shown = [], time.monotonic()
+        for item in items:
+            outcomes.append(rehearsal.run(item))
+            if args.json:
+                print(json.dumps(asdict(outcomes[-1])), flush=True)
+            if time.monotonic() - shown > _PROGRESS_SECONDS:
+                shown = time.monotonic()
+                print(f"Checked {len(outcomes)} of {len(items)}", file=sys.stderr)
+    if not args.json:
+        _print_table(outcomes)
+    return 0 if all(outcome.ok for outcome in outcomes) else 1
+
+
+def _print_table(outcomes: list[Outcome]) -> None:
+    rows = [("CONSTRAINT", "ENGINE", "COMPILE", "SLOWEST MASK", "TEXTS", "LEFT TO THE FINAL CHECK")]
+    for outcome in outcomes:
+        if outcome.ok:
+            counts = Counter(outcome.texts)
+            rows.append(
+                (
+                    outcome.source,
+                    str(outcome.engine),
+                    f"{outcome.compile_ms:.1f} ms",
+                    f"{outcome.slowest_mask_ms:.2f} ms",
+                    ", ".join(f"{count} {result}" for result, count in counts.items()) or "-",
+                    "; ".join(outcome.final_check) or "-",
+                )
+            )
+        else:
+            rows.append((outcome.source, "refused", "-", "-", "-", "-"))
+    widths = [max(len(row[column]) for row in rows) for column in range(5)] + [0]
+    for row in rows:
+        _print("  ".join(map(str.ljust, row, widths)))
+    refused = [outcome for outcome in outcomes if not outcome.ok]
+    print(f"\n{len(outcomes) - len(refused)} accepted, {len(refused)} refused")
+    for outcome in refused:
+        _print(f"{outcome.source}: {outcome.error}")
+
+
+def _print(line: str) -> None:
+    """A pointer holds the user's keys, which may hold what a terminal would act on."""
+    print("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line))

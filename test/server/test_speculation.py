@@ -1,0 +1,74 @@
+"""SGLang's real speculative workers give the tokens that plain decoding gives."""
+
+import json
+
+import pytest
+
+from support.client import all_at_once, fault_id, generate
+
+pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "eagle-tp2")
+
+PERSON = {
+    "type": "object",
+    "properties": {"name": {"type": "string", "maxLength": 40}, "age": {"type": "integer"}},
+    "required": ["name", "age"],
+}
+LOOSE = {"regex": r"( \w+){3},( \w+){3}\.( \w+){3},( \w+){9}"}
+MIXED = [
+    {"ignore_eos": True},
+    LOOSE,
+    {"regex": r"[^\n]{20,90}"},
+    {"regex": r"( \w+){4,}", "stop": [" "]},
+    {"regex": r".+", "min_new_tokens": 9, "logit_bias": {128009: 100}},
+    {"regex": r"( \w+){5,}", "stop_token_ids": [13], "logit_bias": {13: 100}},
+    {"json_schema": json.dumps(PERSON)},
+    {"ebnf": 'root ::= "(" item ")"\nitem ::= [a-z ]{1,30} | root'},
+    {"max_new_tokens": 5},
+]
+
+
+def greedy(server, params, index, **body):
+    params = {"temperature": 0, "max_new_tokens": 40} | params
+    return generate(server, params, f"Story number {index}:", **body)
+
+
+def test_greedy_output_is_that_of_plain_decoding(server, servers):
+    jobs = list(enumerate(MIXED))
+    wanted = all_at_once(lambda job: greedy(servers["overlap"], job[1], job[0]), jobs)
+    for _ in range(2):  # NGRAM drafts from what it has seen.
+        replies = all_at_once(lambda job: greedy(server, job[1], job[0]), jobs)
+        assert [(r.ids, r.text, r.finish) for r in replies] == [
+            (r.ids, r.text, r.finish) for r in wanted
+        ]
+    constrained = replies[1:-1]
+    accepted = sum(len(r.ids) - 1 - r.meta.get("spec_verify_ct", 0) for r in constrained)
+    assert accepted >= 10
+
+
+def test_a_wrong_mask_would_be_noticed(server, servers):
+    def outputs(server, wrong):
+        def one(index):
+            return greedy(server, LOOSE, index, rid=fault_id("root-mask") if wrong else None).ids
+
+        return all_at_once(one, range(6))
+
+    wanted = outputs(servers["overlap"], wrong=False)
+    assert outputs(server, wrong=False) == wanted
+    assert outputs(server, wrong=True) != wanted
+
+
+@pytest.mark.server("eagle")
+def test_reasoning_that_ends_inside_a_draft(server, servers):
+    # With the penalties, the biases spell "</", "think", ">".
+    bias = {524: 21, 27963: 20, 29: 19}
+    params = {
+        "regex": r"( \w+){6}",
+        "logit_bias": bias,
+        "presence_penalty": 2,
+        "frequency_penalty": 2,
+    }
+    wanted, reply = (
+        greedy(s, params, 0, require_reasoning=True) for s in (servers["overlap"], server)
+    )
+    assert reply.ids == wanted.ids and reply.finish == "stop"
+    assert reply.text.startswith("</think> ")

@@ -1,0 +1,168 @@
+"""A seeded stream of mixed requests, each with what it takes to judge its reply."""
+
+import json
+import random
+import re
+from dataclasses import dataclass
+
+import jsonschema
+
+from support.client import cases
+
+_REGEXES = [
+    "yes|no",
+    r"\d{1,3}(\.\d{1,3}){3}",
+    r"[a-z]{3};[a-z]{3}",
+    r"[^\n]{12}",
+    r".{1,100}",
+    r"(\w+\s?){1,3}",
+    r"(?i)\bred\b|green",
+    r"[一-龥]{2}",
+    r"([ab])-\1",
+    r"-?\d+[ \n]*",
+    r"a<\|python_tag\|>b?",
+]
+_FLAG = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+_TAG = {"type": "tag", "begin": "<f>", "content": {"type": "json_schema", "json_schema": _FLAG}}
+# Each with a regex for the same language, or for a larger one that `pairs` narrows.
+_GRAMMARS = [
+    ({"ebnf": 'root ::= [1-5] "/5" (" stars")?'}, "[1-5]/5( stars)?"),
+    ({"ebnf": 'root ::= "(" root ")" | "x"'}, "pairs"),
+    ({"ebnf": 'start: WORD "!"\nWORD: /[a-c]{1,4}/'}, "[a-c]{1,4}!"),
+    (
+        {
+            "structural_tag": json.dumps(
+                {"type": "structural_tag", "format": _TAG | {"end": "</f>"}}
+            )
+        },
+        r'<f>\{\s*"on"\s*:\s*(true|false)\s*\}</f>',
+    ),
+]
+_BAD = [
+    {"regex": "(abc"},
+    {"regex": r"a[^\s\S]"},
+    {"ebnf": "root ::= root"},
+    {"ebnf": "root ::= missing"},
+    {"json_schema": "{"},
+    {"json_schema": '{"$ref": "#/nowhere"}'},
+    {"json_schema": '{"type": "integer", "minimum": 2, "maximum": 1}'},
+    {"structural_tag": '{"type": "structural_tag"}'},
+]
+_AWKWARD = [
+    {"temperature": 0},
+    {"temperature": 1e-45},
+    {"temperature": 1e-6},
+    {"temperature": 5},
+    {"top_p": 0.9},
+    {"top_p": 1e-9},
+    {"top_k": 3},
+    {"sampling_seed": 7},
+    {"min_new_tokens": 4},
+    {"ignore_eos": True},
+    {"frequency_penalty": 2, "repetition_penalty": 1.5},
+    {"stop": [";", "}", " "]},
+    {"stop": ".", "no_stop_trim": True},
+    {"stop_regex": r"\d\D"},
+    {"stop_token_ids": [13, 1]},
+]
+# Llama 3's ids. A random model needs pushing towards `"`, `}`, `]` and the end, and off whitespace.
+_TO_THE_POINT = {1: 14, 92: 14, 60: 12, 11: 9, 128009: 14, 128255: 50}
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: str
+    """plain, constrained, bad or costly."""
+    body: dict
+    matches: str | None = None
+    leaves: bool = False
+    """Whether the client hangs up early."""
+
+    def judge(self, status, finish, text, error):
+        """What is wrong with the reply, if anything."""
+        if self.kind == "bad":
+            return None if status == 400 else f"a bad constraint got {status}"
+        if status != 200:
+            excused = {"costly": "[", "constrained": "[final_check"}.get(self.kind)
+            fair = status == 400 and excused is not None and excused in error
+            return None if fair else f"a {self.kind} request failed: {error[:200]}"
+        if finish not in ("stop", "length"):
+            return f"a request ended with {finish}"
+        if finish == "stop" and self.kind != "plain" and not self._is_valid(text):
+            return f"an invalid reply ended with stop: {text[:200]!r}"
+        return None
+
+    def _is_valid(self, text):
+        params = self.body["sampling_params"]
+        if "json_schema" in params:
+            try:
+                value = json.loads(text, object_pairs_hook=_without_duplicates)
+            except ValueError:
+                return False
+            return jsonschema.Draft202012Validator(json.loads(params["json_schema"])).is_valid(
+                value
+            )
+        if self.matches == "pairs":
+            return text == "(" * text.count("(") + "x" + ")" * text.count("(")
+        if self.matches == "braces":
+            while "{}" in (text := text.replace("o", "")):
+                text = text.replace("{}", "")
+            return not text
+        return re.fullmatch(self.matches or params["regex"], text) is not None
+
+
+def traffic(count, seed=0, gentle=False):
+    """`gentle` leaves out the costly constraints, the long replies and Llama 3's ids."""
+    rng, costly = random.Random(seed), cases("costly")
+    for number in range(count):
+        params, matches = {"max_new_tokens": rng.choice([4, 8, 16, 24])}, None
+        for settings in rng.sample(_AWKWARD, rng.randrange(3)):
+            params |= settings
+        kind = rng.choices(("plain", "constrained", "bad", "costly"), (20, 75, 4, not gentle))[0]
+        if kind == "plain":
+            long = not gentle and rng.random() < 0.02  # These force retraction.
+            params |= {"max_new_tokens": 200, "ignore_eos": True} if long else {"max_new_tokens": 4}
+        elif kind == "bad":
+            params |= rng.choice(_BAD)
+        elif kind == "costly":
+            params |= rng.choice(costly)["sampling_params"] | {"max_new_tokens": 8}
+            matches = "braces" if "ebnf" in params else None
+        else:
+            constraint, matches = _constraint(rng, number)
+            params |= constraint | ({} if gentle else {"logit_bias": _TO_THE_POINT})
+        prompt = f"Request {number}:" + " and" * rng.choice([0, 0, 0, 10, 70])
+        leaves = rng.random() < 0.03
+        body = {"text": prompt, "sampling_params": params, "stream": leaves or rng.random() < 0.2}
+        yield Call(kind, body, matches, leaves)
+
+
+def _constraint(rng, number):
+    roll = rng.random()
+    if roll < 0.4:
+        return {"regex": rng.choice(_REGEXES)}, None
+    if roll < 0.55:
+        return rng.choice(_GRAMMARS)
+    fields = [
+        {"type": "boolean"},
+        {"enum": ["a", 1, None]},
+        {"type": "integer", "minimum": 3, "maximum": 17},
+        {"type": "number", "exclusiveMinimum": 0, "maximum": 0.5},
+        {"type": "string", "maxLength": 6},
+        {"type": "string", "pattern": "^[a-z]{2}$"},
+        {
+            "type": "array",
+            "items": {"type": "integer", "maximum": 9, "minimum": 0},
+            "uniqueItems": True,
+        },
+        {"oneOf": [{"type": "integer"}, {"type": "integer", "minimum": 5}]},
+        {"type": "object"},
+    ]
+    name = f"k{number}" if rng.random() < 0.15 else "k"  # Some that nobody has sent before.
+    schema = {"type": "object", "properties": {name: rng.choice(fields)}, "required": [name]}
+    return {"json_schema": json.dumps(schema)}, None
+
+
+def _without_duplicates(pairs):
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return dict(pairs)
