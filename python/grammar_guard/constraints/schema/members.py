@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from grammar_guard.constraints.build import NOTHING, alt, optional, repeat, seq
-from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.build import NOTHING, alt, is_nothing, optional, repeat, seq
+from grammar_guard.constraints.ir import Node, Seq
 from grammar_guard.constraints.schema.rules import Rules
 
 _MOST_COUNTING = 8000
@@ -52,7 +52,9 @@ def members_node(
         return known[key]
 
     def one(member: Member, least: int, most: int | None) -> Node:
-        node = rules.add(member.node) if member.repeats else member.node
+        if not member.repeats:
+            return member.node
+        node = rules.add(member.node)
         return seq(node, repeat(seq(comma, node), least - 1, None if most is None else most - 1))
 
     def halved(start: int, stop: int, least: int, most: int | None) -> Node:
@@ -61,12 +63,12 @@ def members_node(
         is_capped = most is not None and (most < stop - start or members[stop - 1].repeats)
 
         def then_right(left: Node, fewest: int, room: int | None) -> Node:
-            rest = seq(comma, some(middle, stop, fewest, room))
-            return seq(left, rest if on_right or fewest > 0 else optional(rest))
+            rest = chain(comma, some(middle, stop, fewest, room))
+            return chain(left, rest if on_right or fewest > 0 else optional(rest))
 
         if not (is_capped or on_left or least > on_right):
-            left = optional(seq(some(start, middle, 1, None), comma))
-            return seq(left, some(middle, stop, 1, None))
+            left = optional(chain(some(start, middle, 1, None), comma))
+            return chain(left, some(middle, stop, 1, None))
         options = [NOTHING if on_left else some(middle, stop, least, most)]
         for count in range(max(on_left, 1), middle - start + 1):
             if not is_capped and count + on_right >= least:
@@ -79,3 +81,8 @@ def members_node(
         return alt(*options)
 
     return some(0, len(members), low, high) if members else NOTHING
+
+
+def chain(*items: Node) -> Node:
+    """`seq` without its flattening, which would copy each member at every halving."""
+    return NOTHING if any(map(is_nothing, items)) else Seq(items)

@@ -14,7 +14,6 @@ from grammar_guard.constraints.build import (
     EMPTY,
     NOTHING,
     alt,
-    is_nothing,
     one_of,
     optional,
     repeat,
@@ -30,8 +29,12 @@ _MOST_STATES = 2500
 _MOST_VALUES = 512
 _EXACT_DIGITS = 15
 """A numeral of this many digits survives being parsed into a double."""
+_LONG_DIGITS = 20
+"""Each digit costs a state for each remainder, so an open end stops at any 64-bit integer."""
 _PADDING = 2
 """Zeros that may follow the last digit that counts, as in 1.50."""
+_ZEROS = repeat(text("0"), 1, _PADDING)
+_digit_set = cache(one_of)
 
 
 class _Form(NamedTuple):
@@ -64,13 +67,12 @@ def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
         unit, zeros = unit // 10, zeros + 1
     low, high = -(-low // 10**zeros), high // 10**zeros
     modulus = math.lcm(unit, *skipped)
-    length = len(str(max(-low, high)))
-    if modulus * length > _MOST_STATES:
-        # Shorter numerals are better than none, where the schema does not ask for long ones.
-        room = 10 ** (_MOST_STATES // modulus) - 1
-        if room < 10 ** (_EXACT_DIGITS - 1) or low > room // 10 or high < -room // 10:
-            return None
-        low, high = max(low, -room), min(high, room)
+    states = modulus // math.gcd(modulus, 10**places)
+    room = 10 ** (_LONG_DIGITS + places) - 1
+    if states > 2 and digits > _LONG_DIGITS and -room // 10 < high and low < room // 10:
+        low, high = low if shape.low else -room, high if shape.high else room
+    if states * len(str(max(-low, high))) + modulus * places > _MOST_STATES:
+        return None
 
     form = _Form(places, not (shape.integer or zeros), step is None)
 
@@ -125,12 +127,14 @@ def _automaton(
     least, most = (str(bound).zfill(places + 1) for bound in (low, high))
     shortest, longest = len(least) - places, len(most) - places
 
+    # The point will be moved `places` to the right, so some of the modulus is met in any case.
+    whole_modulus = modulus // math.gcd(modulus, 10**places)
+
     def branches(first: int, following: Callable[[int], Node]) -> list[Node]:
         digits: dict[Node, str] = defaultdict(str)
         for each in range(first, 10):
-            if not is_nothing(target := following(each)):
-                digits[target] += str(each)
-        return [seq(one_of(group), target) for target, group in digits.items()]
+            digits[following(each)] += str(each)
+        return [seq(_digit_set(group), target) for target, group in digits.items()]
 
     def compared(order: int, read: int, bound: str, index: int) -> int:
         return order or (read > int(bound[index])) - (read < int(bound[index]))
@@ -149,7 +153,7 @@ def _automaton(
         def following(read: int) -> Node:
             return whole(
                 count + 1,
-                (remainder * 10 + read) % modulus,
+                (remainder * 10 + read) % whole_modulus,
                 compared(to_low, read, least, count) if count < shortest else 1,
                 compared(to_high, read, most, count),
                 not count and not read,
@@ -190,6 +194,3 @@ def _automaton(
         return alt(*branches(floor, following))
 
     return whole(0, 0, 0, 0, False)
-
-
-_ZEROS = repeat(text("0"), 1, _PADDING)

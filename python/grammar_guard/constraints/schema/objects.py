@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq
+from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
 from grammar_guard.constraints.ir import Node
-from grammar_guard.constraints.schema.escapes import QUOTE, spelt
 from grammar_guard.constraints.schema.layout import series
-from grammar_guard.constraints.schema.members import Member, can_count, members_node
+from grammar_guard.constraints.schema.members import Member, can_count, chain, members_node
 from grammar_guard.constraints.schema.model import NO_VALUE, Term, joined
 from grammar_guard.constraints.schema.shapes import Object, Placed, String
 from grammar_guard.constraints.schema.source import place
@@ -28,8 +28,8 @@ class Syntax:
         self.separator = writer.layout.comma
 
     def declared(self, key: str, term: Term) -> Node:
-        name = lexeme(seq(QUOTE, spelt(key), QUOTE))
-        return seq(name, self.writer.layout.colon, self.writer.value(term))
+        name = lexeme(text(json.dumps(key, ensure_ascii=False)))
+        return chain(name, self.writer.layout.colon, self.writer.value(term))
 
     def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
         if is_nothing(name := self.writer.scalar(keys, pointer)):

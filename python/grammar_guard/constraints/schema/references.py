@@ -16,7 +16,9 @@ _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies
 _BY_NAME |= {"$defs", "definitions"}
 _HOLDS_DATA = {"enum", "const", "default", "examples"}
 _HOLDS_SCHEMAS = IN_PLACE | NESTED | _BY_NAME | {"additionalItems"}
-RECURSIVE_ANCHOR = ""
+_TOOL = re.compile(r"/items(/anyOf/\d+)?/properties/parameters")
+"""SGLang wraps a tool's schema here for a required call, and leaves its pointers unchanged."""
+_RECURSIVE_ANCHOR = ""
 """Draft 2019-09's `$recursiveAnchor` is a dynamic anchor with no name."""
 
 
@@ -59,13 +61,18 @@ class References:
         address, _, fragment = reference.partition("#")
         fragment = unquote(fragment)
         resource = self._resources.get(_join(source.resource.uri, address))
-        if resource is None and re.match(r"[A-Za-z][\w+.-]*:", address):
-            detail = f"{place(keyword, source.pointer)} is remote, and nothing is fetched"
-            raise GuardError(Cause.UNSUPPORTED, detail)
-        target = None if resource is None else self._find(resource, fragment)
+        if resource is None:
+            where = place(keyword, source.pointer)
+            detail = f"{where} does not resolve: it is remote, and nothing is fetched"
+            if address.startswith("/"):
+                detail = f"{where} does not resolve: a pointer into the schema starts with #"
+            raise GuardError(Cause.INVALID_CONSTRAINT, detail)
+        target = self._find(resource, fragment)
         if target is None and not address:
             # Generators put an `id` on subschemas and still point from the document's root.
             target = self._find(self.root, fragment)
+        if target is None and not address and (tool := _TOOL.match(source.pointer)):
+            target = self._find(self.root, tool[0] + fragment)
         if target is None:
             refuse(keyword, source.pointer, "does not resolve to anything in the schema")
         return target
@@ -127,7 +134,7 @@ class References:
         here = Location(value, pointer, resource)
         dynamic = value.get("$dynamicAnchor")
         if value.get("$recursiveAnchor") is True:
-            dynamic = RECURSIVE_ANCHOR
+            dynamic = _RECURSIVE_ANCHOR
         if isinstance(dynamic, str):
             resource.dynamic_anchors.setdefault(dynamic, here)
         for anchor in (*anchors, dynamic):

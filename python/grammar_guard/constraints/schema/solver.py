@@ -147,9 +147,9 @@ class Solver:
             )
         if not isinstance(shape, Object):
             return False
-        if shape.low > len(shape.required) and (keys := _only_keys(shape)) is not None:
-            if sum(not is_empty(self.member(shape, key)) for key in keys) < shape.low:
-                return True
+        keys = _only_keys(shape) if shape.low > len(shape.required) else None
+        if keys is not None and sum(not is_empty(self.member(shape, k)) for k in keys) < shape.low:
+            return True
         self.work.spend(len(shape.required) // 4)
         return any(is_empty(self.member(shape, key)) for key in shape.required)
 

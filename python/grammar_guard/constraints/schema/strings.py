@@ -184,9 +184,9 @@ def first_of_both(node: Node) -> Node:
 
 
 def _without_length(node: Node) -> Node:
-    if isinstance(node, Both) and isinstance(last := node.items[-1], Repeat):
-        if len(node.items) == 2 and last.item is ANY_CHAR and last.low == 1:
-            return node.items[0]
+    match node:
+        case Both((pattern, Repeat(item, 1))) if item is ANY_CHAR:
+            return pattern
     return node
 
 

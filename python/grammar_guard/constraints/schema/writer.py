@@ -9,7 +9,7 @@ from typing import Any
 from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.ir import Grammar, Node, Ref
-from grammar_guard.constraints.prune import productive_rules, prune
+from grammar_guard.constraints.prune import productive_rules
 from grammar_guard.constraints.schema.arrays import array_node
 from grammar_guard.constraints.schema.escapes import QUOTE
 from grammar_guard.constraints.schema.layout import Layout
@@ -49,6 +49,8 @@ class Writer:
         self._pointer = ""
         self._numbers: list[int] = []
         self._counts_digits = False
+        self._may_recurse = False
+        self._begun: set[int] = set()
 
     def defer(self, *places: str) -> None:
         self.deferred.update(dict.fromkeys(places))
@@ -63,6 +65,8 @@ class Writer:
                 self._pending.append((rule, shapes, pointer))
             else:
                 self._values[term] = self.rules.shared(self.union(shapes, pointer))
+        elif term and isinstance(node := self._values[term], Ref) and node.rule in self._begun:
+            self._may_recurse = True
         return self._values[term]
 
     def grammar(self, root: Schema, start: Node | None = None, runs_on: bool = False) -> Grammar:
@@ -71,6 +75,7 @@ class Writer:
         self.rules.bodies[0] = self.value(term) if start is None else start
         while self._pending:
             rule, shapes, self._pointer = self._pending.popleft()
+            self._begun.add(rule.rule)
             self.rules.bodies[rule.rule] = self.union(shapes, self._pointer)
         bodies = self.rules.bodies
         # A numeral read whole could swallow what follows it, or a rival read digit by digit.
@@ -79,10 +84,11 @@ class Writer:
             for index in self._numbers:
                 bodies[index] = lexeme(bodies[index])
         grammar = Grammar(tuple(bodies))
-        try:
-            return prune(grammar)
-        except GuardError:
-            raise self._unsatisfiable(grammar, term, root.pointer) from None
+        # Without recursion, or a rule that came to nothing, every rule has a match.
+        may_be_dead = self._may_recurse or any(map(is_nothing, bodies))
+        if may_be_dead and 0 not in productive_rules(grammar):
+            raise self._unsatisfiable(grammar, term, root.pointer)
+        return grammar
 
     def _unsatisfiable(self, grammar: Grammar, term: Term, pointer: str) -> GuardError:
         """Names the innermost schema that a value needs and nothing matches."""

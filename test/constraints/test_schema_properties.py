@@ -1,0 +1,156 @@
+"""Random schemas against Python's `jsonschema`, which shares no code with the guard."""
+
+import itertools
+import json
+import random
+
+import pytest
+from jsonschema import Draft202012Validator, FormatChecker
+
+from grammar_guard.errors import Cause, GuardError
+from support.schemas import Served, reading_of
+
+KEYS = ["a", "b", "ab", "c"]
+SCALARS = [None, True, False, 0, 1, 2, 3, -1, 6, 10, 15, 0.5, 1.5, -2.25, "", "a", "b", "ab", "abc"]
+SCALARS += ["1", "é\n", 'a"', "2024-02-29"]
+PATTERNS = ["^a", "b$", "^[a-c]+$", r"^\d{2,3}$", "a|c", "^.{2}$", "^(?!a)", r"^\w*$", '"']
+TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
+
+
+def random_value(rng, depth=2):
+    roll = rng.random()
+    if depth == 0 or roll < 0.45:
+        return rng.choice(SCALARS)
+    if roll < 0.7:
+        return [random_value(rng, depth - 1) for _ in range(rng.randrange(4))]
+    return {key: random_value(rng, depth - 1) for key in rng.sample(KEYS, rng.randrange(4))}
+
+
+def random_schema(rng, depth, is_open):
+    """`is_open`: nothing is left to the rules about undeclared keys, items and types."""
+
+    def sub(nested=False):
+        if nested and rng.random() < 0.1:
+            return {"$ref": "#"}
+        if rng.random() < 0.08:
+            return rng.random() < 0.5
+        return random_schema(rng, depth - 1, is_open)
+
+    def some(make, most=3):
+        return [make() for _ in range(rng.randint(1, most))]
+
+    def keys():
+        return rng.sample(KEYS, rng.randint(1, 2))
+
+    def count():
+        return rng.randrange(4)
+
+    def bound():
+        return rng.choice([-10, -1.5, 0, 0.5, 1, 2, 10, 1e-7, 123.456, 1e20])
+
+    def member():
+        return sub(nested=True)
+
+    kind = rng.choice(["number", "string", "array", "object", "object"])
+    makers = {
+        "number": dict.fromkeys(
+            ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"], bound
+        )
+        | {"multipleOf": lambda: rng.choice([1, 2, 3, 5, 10, 0.5, 0.25, 1.5])},
+        "string": {
+            "minLength": count,
+            "maxLength": count,
+            "pattern": lambda: rng.choice(PATTERNS),
+            "format": lambda: rng.choice(["date", "ipv4", "unknown"]),
+        },
+        "array": {"minItems": count, "maxItems": count, "uniqueItems": lambda: True},
+        "object": {
+            "required": keys,
+            "minProperties": count,
+            "maxProperties": count,
+            "dependentRequired": lambda: {rng.choice(KEYS): keys()},
+        },
+    }[kind]
+    if depth and kind == "array":
+        makers |= {"items": member, "contains": member, "prefixItems": lambda: some(member, 2)}
+        makers |= {"minContains": count, "maxContains": count}
+        makers |= {} if is_open else {"unevaluatedItems": member}
+    if depth and kind == "object":
+        makers |= {
+            "properties": lambda: {key: member() for key in keys()},
+            "patternProperties": lambda: {rng.choice(PATTERNS): member() for _ in range(2)},
+            "additionalProperties": member,
+            "propertyNames": lambda: {rng.choice(["minLength", "maxLength"]): count()},
+            "dependentSchemas": lambda: {rng.choice(KEYS): sub()},
+        }
+        makers |= {} if is_open else {"unevaluatedProperties": member}
+    schema = {name: makers[name]() for name in rng.sample(sorted(makers), rng.randrange(4))}
+    if depth and kind == "object" and rng.random() < 0.5:
+        schema["properties"] = makers["properties"]()
+    if rng.random() < 0.12:
+        schema["enum"] = some(lambda: random_value(rng), 5)
+    if depth and rng.random() < 0.55:
+        name = rng.choice(["allOf", "anyOf", "oneOf", "oneOf", "not", "if"])
+        schema[name] = sub() if name in ("not", "if") else some(sub)
+        schema |= {branch: sub() for branch in ("then", "else") if name == "if"}
+    if rng.random() < 0.5:
+        schema["type"] = rng.choice([kind, kind, rng.sample(TYPES, 2)])
+    if is_open:
+        schema.setdefault("type", TYPES)
+        schema.setdefault("additionalProperties", True)
+        schema.setdefault("items", True)
+    return schema
+
+
+def spellings(value):
+    """The value with its keys in every order."""
+    if isinstance(value, list):
+        for items in itertools.product(*(list(spellings(each)) for each in value)):
+            yield list(items)
+    elif isinstance(value, dict):
+        for keys in itertools.permutations(value):
+            for held in spellings([value[key] for key in keys]):
+                yield dict(zip(keys, held, strict=True))
+    else:
+        yield value
+
+
+def no_duplicates(pairs):
+    assert len(dict(pairs)) == len(pairs)
+    return dict(pairs)
+
+
+def examine(seed):
+    rng = random.Random(seed)
+    is_open = seed % 2 == 0
+    schema = random_schema(rng, rng.choice([1, 2, 2]), is_open)
+    oracle = Draft202012Validator(schema, format_checker=FormatChecker(["date", "ipv4"]))
+    samples = [random_value(rng) for _ in range(40)]
+    try:
+        served = Served(reading_of(schema), "xgrammar" if seed % 5 == 0 else "llguidance")
+    except GuardError as error:
+        assert error.cause is Cause.UNSATISFIABLE, schema
+        assert not is_open or not any(map(oracle.is_valid, samples)), schema
+        return 0
+    for value in samples:
+        texts = (json.dumps(each, ensure_ascii=False) for each in spellings(value))
+        if not oracle.is_valid(value):
+            assert served.verdict(next(texts)) != "ok", (schema, value)
+        elif is_open:
+            assert any(served.verdict(text) == "ok" for text in texts), (schema, value)
+    passed = 0
+    for reply in filter(None, (served.walk(rng) for _ in range(4))):
+        if not served.fault(reply):
+            assert oracle.is_valid(json.loads(reply, object_pairs_hook=no_duplicates)), (
+                schema,
+                reply,
+            )
+            passed += 1
+        elif all(rule.startswith("duplicate keys") for rule in served.deferred):
+            assert "duplicate keys" in served.fault(reply), (schema, reply)
+    return passed
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_replies_are_valid_and_valid_values_can_be_written(first):
+    assert sum(map(examine, range(first, first + 50))) > 100

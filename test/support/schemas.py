@@ -1,0 +1,90 @@
+"""A schema or a structural tag served byte by byte: real matchers, then the final check."""
+
+import json
+import pickle
+from dataclasses import replace
+from functools import cache
+
+from grammar_guard.constraints import read
+from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeTag
+from grammar_guard.engines import Engines, routing
+from grammar_guard.engines.ebnf import write_ebnf
+from grammar_guard.engines.graph import Graph
+from grammar_guard.engines.lark import write_lark
+from grammar_guard.engines.lexing import mark_lexemes
+from grammar_guard.errors import GuardError
+from grammar_guard.settings import Settings
+from support.masks import allowed
+from support.vocabularies import toy
+
+BYTES = toy([bytes([byte]) for byte in range(256)])
+_CLOSERS = b'"]},'
+_COMMON = b'abc0123456789.-"[]{},:tfn'
+
+
+@cache
+def _engines():
+    return Engines(BYTES, Settings())
+
+
+def reading_of(constraint, kind="json_schema", style=None, **settings):
+    text = constraint if isinstance(constraint, str) else json.dumps(constraint)
+    return read(Constraint(kind, text), style or JsonStyle(), Settings(**settings))
+
+
+class Served:
+    """`engine` overrides the guard's choice, as far as that engine can run the grammar."""
+
+    def __init__(self, reading, engine="llguidance"):
+        self.deferred = reading.deferred
+        self.check = pickle.loads(pickle.dumps(reading.check))
+        self._compiled = _engines().compile(_plan(reading, engine))
+
+    def verdict(self, text):
+        matcher = self._compiled.matcher()
+        if not (all(map(matcher.accept, text.encode())) and matcher.is_complete()):
+            return "masked"
+        return "failed" if self.fault(text) else "ok"
+
+    def fault(self, text):
+        try:
+            return self.check and self.check(text)
+        except GuardError as error:
+            return error.detail
+
+    def walk(self, rng, patience=40, longest=1500):
+        """A random finished reply, or None for one that ran on. It fails at a dead end."""
+        matcher, reply = self._compiled.matcher(), bytearray()
+        while len(reply) < longest:
+            tokens, complete = allowed(matcher, BYTES)
+            assert tokens or complete, f"dead end after {bytes(reply)!r}"
+            hurry = 0.1 + 0.9 * min(len(reply) / patience, 0.95)
+            if complete and (not tokens or rng.random() < hurry):
+                return reply.decode()
+            roll = rng.random()
+            liked = _CLOSERS[:3] if roll < hurry else _COMMON if roll < 0.9 else ()
+            choices = tokens.intersection(liked) or tokens.difference(b" \t\n\r") or tokens
+            reply.append(rng.choice(sorted(tokens if roll > 0.98 else choices)))
+            assert matcher.accept(reply[-1])
+        return None
+
+
+def _plan(reading, engine):
+    grammar = reading.form
+    if isinstance(grammar, NativeTag):
+        grammar = grammar.equivalent
+        if engine == "xgrammar" and not _has_intersection(grammar):
+            reading = replace(reading, form=replace(reading.form, equivalent=None))
+        if engine != "llguidance" or grammar is None:
+            return _engines().plan(reading)
+    if engine is None:
+        return _engines().plan(reading)
+    if engine == "xgrammar" and (ebnf := write_ebnf(Graph(grammar))):
+        return routing.xgrammar_plan("ebnf", ebnf.source, 0)
+    graph = Graph(grammar)
+    mark_lexemes(graph)
+    return routing.llguidance_plan(write_lark(graph))
+
+
+def _has_intersection(grammar):
+    return grammar is not None and write_ebnf(Graph(grammar)) is None
