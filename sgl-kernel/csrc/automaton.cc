@@ -159,7 +159,7 @@ int32_t Automaton::Gather(size_t first_found) {
 }
 
 int32_t Automaton::StartOf(int32_t node) {
-  found_.push_back(Push({node, 0, kEmptyStack}));
+  found_.push_back(Open(Push({node, 0, kEmptyStack})));
   return Gather(found_.size() - 1);
 }
 

@@ -73,7 +73,8 @@ int GrammarMemo::Fill(Position position, uint32_t* row) {
 
 void GrammarMemo::Remember(Position position, const uint32_t* row, bool complete) {
   if (!IsCurrent(position)) return;
-  auto& [mask, users] = *store_->users_.try_emplace(Mask(row, store_->tokens.words()), 0).first;
+  store_->incoming_.Assign(row, store_->tokens.words());
+  auto& [mask, users] = *store_->users_.try_emplace(store_->incoming_, 0).first;
   if (masks_.insert(&mask).second) {
     mask_bytes_ += mask.bytes();
     if (users++ == 0) store_->bytes_ += mask.bytes() + kNodeBytes;

@@ -46,6 +46,7 @@ class MaskStore {
 
   std::unordered_map<Mask, int64_t, Hash> users_;  // How many memos hold each mask.
   std::unordered_set<GrammarMemo*> memos_;         // Those that hold anything.
+  Mask incoming_;  // Most are stored already, and then need no memory of their own.
   int64_t budget_, bytes_ = 0, clock_ = 0;
 };
 
