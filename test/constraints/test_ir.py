@@ -9,7 +9,6 @@ from grammar_guard.constraints import automata, build, walk
 from grammar_guard.constraints.automata import Budget, TooLarge, to_dfa, to_node
 from grammar_guard.constraints.build import NOTHING, alt, one_of, repeat, seq, text
 from grammar_guard.constraints.ir import Alt, Both, Chars, Grammar, Ref, Repeat, Seq, Text
-from grammar_guard.constraints.limits import check_limits
 from grammar_guard.constraints.prune import prune
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
@@ -112,10 +111,12 @@ def test_an_automaton_keeps_to_its_budget():
 
 def test_pruning_cuts_dead_ends_and_unused_rules():
     root = Alt((Seq((Text("x"), Ref(1))), Seq((Ref(3), Repeat(Ref(1), 0, None))), Chars(())))
-    grammar = prune(Grammar((root, Seq((Text("y"), Ref(1))), Text("unused"), Text("z"))))
+    grammar = prune(
+        Grammar((root, Seq((Text("y"), Ref(1))), Text("unused"), Text("z"))), Settings()
+    )
     assert grammar == Grammar((Ref(1), Text("z")))
     with pytest.raises(GuardError) as caught:
-        prune(Grammar((Seq((Ref(1), Text("a"))), Repeat(Ref(0), 1, 2))))
+        prune(Grammar((Seq((Ref(1), Text("a"))), Repeat(Ref(0), 1, 2))), Settings())
     assert caught.value.cause is Cause.UNSATISFIABLE
 
 
@@ -128,4 +129,4 @@ def test_limits_need_no_stack_and_do_not_expand_shared_parts():
     chain = (*(Ref(n + 1) for n in range(5000)), Text("a"))
     for rules, setting in [((deep,), "MAX_DEPTH"), ((wide,), "NODES"), (chain, "MAX_REF_DEPTH")]:
         with pytest.raises(GuardError, match=setting):
-            check_limits(prune(Grammar(rules)), Settings())
+            prune(Grammar(rules), Settings())

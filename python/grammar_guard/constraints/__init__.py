@@ -11,7 +11,7 @@ from typing import Any
 from grammar_guard.constraints.build import SURROGATE
 from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeTag, Reading
 from grammar_guard.constraints.ir import Grammar
-from grammar_guard.constraints.limits import check_limits, max_node_depth, too_deep
+from grammar_guard.constraints.limits import max_node_depth, too_deep
 from grammar_guard.constraints.places import line_and_column
 from grammar_guard.constraints.prune import prune
 from grammar_guard.errors import Cause, GuardError, over_limit
@@ -77,13 +77,12 @@ def _dispatch(constraint: Constraint, style: JsonStyle, settings: Settings) -> R
 def _checked_form(form: Any, settings: Settings) -> Any:
     """Prunes and bounds each grammar in a form, or in a part of a tag's format."""
     if isinstance(form, Grammar):
-        form = prune(form)
-        check_limits(form, settings)
-    elif isinstance(form, NativeTag):
+        return prune(form, settings)
+    if isinstance(form, NativeTag):
         return NativeTag(*_checked_form([form.format, form.equivalent], settings))
-    elif isinstance(form, dict):
+    if isinstance(form, dict):
         return {key: _checked_form(value, settings) for key, value in form.items()}
-    elif isinstance(form, list):
+    if isinstance(form, list):
         return [_checked_form(value, settings) for value in form]
     return form
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
-from itertools import groupby
+from itertools import chain, groupby
 
-from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Repeat, Seq, Text
+from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
 
 Ranges = tuple[tuple[int, int], ...]
 """Inclusive ranges of code points: sorted, neither touching nor holding a surrogate."""
@@ -133,22 +133,22 @@ def seq(*items: Node) -> Node:
 def alt(*options: Node) -> Node:
     """Single characters merge into one set, and an empty option makes the rest optional."""
     kept: dict[Hashable, Node] = {}
-    singles: list[Ranges] = []
+    singles: dict[int, Ranges] = {}
     nullable = False
     for outer in options:
         for option in outer.options if isinstance(outer, Alt) else (outer,):
             if is_empty(option):
                 nullable = True
             elif (ranges := as_ranges(option)) is not None:
-                singles.append(ranges)
+                singles[id(option)] = ranges
                 kept.setdefault(None, option)
-            elif isinstance(option, Seq | Alt | Repeat | Lexeme | Both):
+            elif not isinstance(option, (Text, Ref)):
                 # Hashing a compound node would walk all of it, once for each use of a shared part.
                 kept.setdefault(id(option), option)
             else:
                 kept.setdefault(option, option)
     if len(singles) > 1:
-        kept[None] = chars(union(*singles))
+        kept[None] = chars(chain(*singles.values()))
     rest = tuple(kept.values())
     node = rest[0] if len(rest) == 1 else Alt(rest)
     return optional(node) if nullable else node

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from grammar_guard.constraints.build import MAX_COUNT
-from grammar_guard.constraints.ir import Grammar, Node, Repeat
-from grammar_guard.constraints.walk import fold_all, refs
+from grammar_guard.constraints.survey import Survey
+from grammar_guard.constraints.walk import rule_order
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
@@ -30,13 +30,14 @@ def max_node_depth(settings: Settings) -> int:
     return _NODES_PER_LEVEL * (settings.max_depth + _SPARE_LEVELS)
 
 
-def check_limits(grammar: Grammar, settings: Settings) -> None:
-    shapes = fold_all(grammar.rules, _size_and_depth)
-    if sum(size for size, _ in shapes) > settings.max_grammar_nodes:
+def check_limits(survey: Survey, settings: Settings) -> None:
+    if survey.size > settings.max_grammar_nodes:
         raise too_large(settings)
-    if max(depth for _, depth in shapes) > max_node_depth(settings):
+    if survey.depth > max_node_depth(settings):
         raise too_deep(settings)
-    check_chain([refs(rule) for rule in grammar.rules], settings)
+    if survey.least_count > MAX_COUNT:
+        raise GuardError(Cause.LIMIT, f"the constraint asks for over {MAX_COUNT} repeats")
+    check_chain(survey.links, settings)
 
 
 def check_chain(links: Sequence[Sequence[int]], settings: Settings) -> None:
@@ -47,28 +48,3 @@ def check_chain(links: Sequence[Sequence[int]], settings: Settings) -> None:
     if lengths[0] > settings.max_ref_depth:
         what = f"the grammar has a chain of {lengths[0]} rules"
         raise over_limit(what, "max_ref_depth", settings.max_ref_depth)
-
-
-def rule_order(links: Sequence[Sequence[int]]) -> list[int]:
-    """What 0 reaches, each after those that it links to, except where that closes a cycle."""
-    order = []
-    seen = {0}
-    stack = [(0, iter(links[0]))]
-    while stack:
-        for link in stack[-1][1]:
-            if link not in seen:
-                seen.add(link)
-                stack.append((link, iter(links[link])))
-                break
-        else:
-            order.append(stack.pop()[0])
-    return order
-
-
-def _size_and_depth(node: Node, parts: list[tuple[int, int]]) -> tuple[int, int]:
-    if isinstance(node, Repeat) and node.low > MAX_COUNT:
-        raise GuardError(Cause.LIMIT, f"the constraint asks for over {MAX_COUNT} repeats")
-    if not parts:
-        return 1, 1
-    sizes, depths = zip(*parts, strict=True)
-    return 1 + sum(sizes), 1 + max(depths)

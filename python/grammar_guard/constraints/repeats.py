@@ -37,7 +37,7 @@ from grammar_guard.constraints.ir import Chars, Node, Repeat, Seq
 
 MAX_ROUND_SIZE = 300
 _STEPS_PER_REPEAT = 150_000
-_QUICK_STEPS = 6_000
+_QUICK_STEPS = 8_000
 
 _Grouping = tuple[Node, Node, Node]
 """A head, unit and tail such that X{1,n} is `head unit{0,n-1} tail`, whatever n is."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from operator import is_
 from typing import TypeVar
 
 from grammar_guard.constraints import build
@@ -10,15 +11,17 @@ from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Re
 
 T = TypeVar("T")
 
+# Named once: a union written in `isinstance` is built again at every call.
+_LEAVES = (Text, Chars, Ref)
+_LISTS = (Seq, Both)
+
 
 def children(node: Node) -> tuple[Node, ...]:
-    if isinstance(node, Seq | Both):
+    if isinstance(node, _LEAVES):
+        return ()
+    if isinstance(node, _LISTS):
         return node.items
-    if isinstance(node, Alt):
-        return node.options
-    if isinstance(node, Repeat | Lexeme):
-        return (node.item,)
-    return ()
+    return node.options if isinstance(node, Alt) else (node.item,)
 
 
 def postorder(*roots: Node, skip: Container[int] = ()) -> Iterator[Node]:
@@ -46,7 +49,8 @@ def fold_all(roots: Sequence[Node], combine: Callable[[Node, list[T]], T]) -> li
     """For each root, `combine(node, its children's values)`."""
     values: dict[int, T] = {}
     for node in postorder(*roots):
-        values[id(node)] = combine(node, [values[id(child)] for child in children(node)])
+        below = children(node)
+        values[id(node)] = combine(node, [values[id(child)] for child in below] if below else [])
     return [values[id(root)] for root in roots]
 
 
@@ -56,9 +60,8 @@ def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
 
 def rebuild(node: Node, parts: Sequence[Node]) -> Node:
     """The node with other children, simplified; the same object if they are the same."""
-    if all(
-        new is old and not build.is_nothing(new)
-        for new, old in zip(parts, children(node), strict=True)
+    if not parts or (
+        all(map(is_, parts, children(node))) and not any(map(build.is_nothing, parts))
     ):
         return node
     if isinstance(node, Seq):
@@ -77,6 +80,22 @@ def transform(root: Node, change: Callable[[Node], Node]) -> Node:
 
 def refs(root: Node) -> list[int]:
     return [node.rule for node in postorder(root) if isinstance(node, Ref)]
+
+
+def rule_order(links: Sequence[Sequence[int]]) -> list[int]:
+    """What 0 reaches, each after those that it links to, except where that closes a cycle."""
+    order = []
+    seen = {0}
+    stack = [(0, iter(links[0]))]
+    while stack:
+        for link in stack[-1][1]:
+            if link not in seen:
+                seen.add(link)
+                stack.append((link, iter(links[link])))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order
 
 
 def size(root: Node) -> int:

@@ -14,7 +14,7 @@ from grammar_guard.constraints.build import ALL, Ranges
 class Alphabet:
     def __init__(self, sets: Iterable[Ranges], budget: Budget) -> None:
         distinct = frozenset(sets) | {ALL}
-        budget.spend(len(distinct) ** 2 // 4 + sum(map(len, distinct)) // 8)
+        budget.spend(len(distinct) ** 2 // 4 + sum(map(len, distinct)) // 2)
         self.letters, self._spelling = _partition(distinct)
 
     def spell(self, ranges: Ranges) -> list[int]:

@@ -15,7 +15,6 @@ from grammar_guard.constraints import build, walk
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa
 from grammar_guard.constraints.ir import Node
-from grammar_guard.constraints.limits import rule_order
 
 _MAX_TERMS = 6
 _MAX_PERIOD = 8
@@ -51,7 +50,7 @@ def to_node(dfa: Dfa, budget: Budget, max_size: int = 2000) -> Node:
         if state in dfa.accepting:
             edges[state][_END] = ((),)
 
-    for state in rule_order([sorted(set(row.values())) for row in dfa.moves]):
+    for state in walk.rule_order([sorted(set(row.values())) for row in dfa.moves]):
         onward = edges.pop(state)
         if loop := onward.pop(state, None):
             star = ((algebra.star(loop),),)

@@ -10,9 +10,8 @@ from grammar_guard.constraints.gbnf.loops import make_loops
 from grammar_guard.constraints.gbnf.parser import Rule, parse
 from grammar_guard.constraints.gbnf.regular import untangle_rules
 from grammar_guard.constraints.ir import Grammar
-from grammar_guard.constraints.limits import check_limits
 from grammar_guard.constraints.places import excerpt, line_and_column
-from grammar_guard.constraints.prune import drop_unused, productive_rules, prune
+from grammar_guard.constraints.prune import productive_rules, prune
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 
@@ -28,11 +27,10 @@ def read_grammar(text: str, settings: Settings) -> Reading:
     grammar = Grammar(tuple(rule.body or NOTHING for rule in parsed.rules))
     if 0 not in (live := productive_rules(grammar)):
         raise GuardError(Cause.UNSATISFIABLE, _why_empty(text, parsed.rules, live))
-    grammar = prune(grammar)
-    check_limits(grammar, settings)
+    grammar = prune(grammar, settings)
     if parsed.native:
         return Reading(NativeGrammar("ebnf", text))
-    return Reading(drop_unused(untangle_rules(make_loops(grammar))))
+    return Reading(prune(untangle_rules(make_loops(grammar)), settings))
 
 
 def _why_empty(text: str, rules: list[Rule], live: set[int]) -> str:

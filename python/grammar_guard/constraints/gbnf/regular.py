@@ -8,7 +8,6 @@ from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata import Budget
 from grammar_guard.constraints.build import lexeme
 from grammar_guard.constraints.ir import Both, Grammar, Node, Ref, Repeat, Text
-from grammar_guard.constraints.limits import rule_order
 from grammar_guard.constraints.repeats import MAX_ROUND_SIZE, Untangler
 
 _AUTOMATON_STEPS = 1_000_000
@@ -23,7 +22,7 @@ class _Forms(NamedTuple):
 
 def untangle_rules(grammar: Grammar) -> Grammar:
     budget = Budget(_AUTOMATON_STEPS)
-    order = rule_order([walk.refs(rule) for rule in grammar.rules])
+    order = walk.rule_order([walk.refs(rule) for rule in grammar.rules])
     untangle = Untangler(budget, allow_both=False)
     forms: dict[int, _Forms] = {}
 

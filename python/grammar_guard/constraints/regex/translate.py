@@ -74,25 +74,31 @@ class Translator:
         return node
 
     def _sequence(self, items: Sequence[Any], scope: _Scope) -> Node:
+        folding = scope.flags & re.IGNORECASE
         nodes = []
+        letters: list[str] = []
         for index, (code, argument) in enumerate(items):
+            if code is op.LITERAL and not folding:
+                letters.append(chr(argument))
+                continue
+            if letters:
+                nodes.append(text("".join(letters)))
+                letters.clear()
             nodes.append(self._item(code, argument, scope))
             if code is op.SUBPATTERN and argument[0] in self._referenced:
                 values = _strings(nodes[-1], _MAX_CASES // scope.cases)
                 if values:
-                    inner = replace(scope, cases=scope.cases * len(values))
+                    inner = replace(scope, cases=scope.cases * max(2, len(values)))
                     rest = items[index + 1 :]
                     nodes[-1] = alt(*[self._case(argument[0], v, rest, inner) for v in values])
                     break
-        return seq(*nodes)
+        return seq(*nodes, text("".join(letters)))
 
     def _case(self, group: int, value: str, rest: Sequence[Any], scope: _Scope) -> Node:
         known = replace(scope, captured={**scope.captured, group: value})
         return seq(text(value), self._sequence(rest, known))
 
     def _item(self, code: Any, argument: Any, scope: _Scope) -> Node:
-        if code is op.LITERAL and not scope.flags & re.IGNORECASE:
-            return text(chr(argument))
         self._items_left -= 1
         if self._items_left < 0:
             raise too_large(self._settings)
