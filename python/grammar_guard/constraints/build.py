@@ -166,7 +166,7 @@ def repeat(item: Node, low: int = 0, high: int | None = None) -> Node:
         return item
     if isinstance(item, Repeat) and _leaves_no_gap(item, low, high):
         high = None if high is None or item.high is None else high * item.high
-        item, low = item.item, low * item.low
+        low, item = low * item.low, item.item
     return Repeat(item, min(low, MAX_COUNT + 1), None if (high or 0) > MAX_COUNT else high)
 
 

@@ -24,7 +24,7 @@ def prune(grammar: Grammar, settings: Settings | None = None) -> Grammar:
         survey = Survey(_relinked(survey, sorted(live.intersection(survey.order))))
     if len(survey.order) < len(survey.grammar.rules):
         survey = Survey(_relinked(survey, sorted(survey.order)))
-    if settings is not None:
+    if settings:
         check_limits(survey, settings)
     return survey.grammar
 
