@@ -28,6 +28,7 @@ from grammar_guard.engines.graph import (
     TEXT,
     Graph,
     Part,
+    ambiguous_repeats,
     has_words,
     is_wide,
     summarize,
@@ -39,7 +40,9 @@ _RULE_MS = 0.04
 _BYTE_MS = 0.04
 _WORDS_MS = 50.0  # A position that takes any word.
 _FOREIGN_MS = 15.0  # One that takes all the tokens outside ASCII.
-_LEFT_OVER_MS = 500.0  # A rule that ends in open text. It is the masks that pay for this one.
+# For these two it is the masks that pay.
+_LEFT_OVER_MS = 500.0  # A rule that ends in open text.
+_AMBIGUOUS_MS = 100.0  # A loop with many parses. With a count, far more of them stay apart.
 
 _MOST_UNROLLED = 128
 _MOST_INLINED = 200
@@ -62,9 +65,9 @@ def write_ebnf(graph: Graph, budget_ms: float = math.inf, embedded: bool = False
 
     `embedded` says that other text may follow the grammar's.
     """
-    if _RULE_MS * len(graph.order) > budget_ms or any(part.kind is BOTH for part in graph.order):
+    if any(part.kind is BOTH for part in graph.order):
         return None
-    graph.find_neighbours(ANYTHING if embedded else 0)
+    graph.find_followers(ANYTHING if embedded else 0)
     return _Writer(graph).write(graph.root, budget_ms)
 
 
@@ -76,7 +79,10 @@ class _Writer:
         self._names: dict[object, str] = {}
         self._pending: list[tuple[str, Part, str, str]] = []
         self._lines: list[str] = []
-        self._cost = 0.0
+        self._cost = sum(
+            _AMBIGUOUS_MS * (1 if part.value in ((0, None), (1, None)) else 50)
+            for part in ambiguous_repeats(graph)
+        )
 
     def write(self, root: Part, budget_ms: float) -> Ebnf | None:
         self._add("root", [self._sequence(root, "", _lookahead(root))], "")

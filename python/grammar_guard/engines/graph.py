@@ -6,9 +6,9 @@ Nothing here recurses: a grammar may be deeper than Python's stack.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any
 
@@ -16,15 +16,14 @@ from grammar_guard.constraints import ir
 
 # A set of characters is summed up in an int: a bit for each ASCII one, and one for all the rest.
 NON_ASCII = 1 << 128
-EDGE = 1 << 129
-"""Stands before the first character of a reply."""
-WORD = 1 << 130
+WORD = 1 << 129
 """In `first` and `after`: a lower-case letter, other than the start of true, false or null."""
 ANYTHING = (WORD << 1) - 1
+_BITS = [1 << point for point in range(128)]
 LOWER_CASE = ((1 << 26) - 1) << ord("a")
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     TEXT = auto()
     CHARS = auto()
     SEQ = auto()
@@ -54,16 +53,13 @@ class Part:
     last: int = 0
     inside: int = 0
     """Every character that it can hold. Only known for a regular part."""
-    before: int = 0
     after: int = 0
-    """Set, like `before`, by `find_neighbours`."""
+    """What may follow it. Set by `find_followers`."""
 
 
 def summarize(text: str) -> int:
-    bits = 0
-    for character in set(text):
-        bits |= 1 << min(ord(character), 128)
-    return bits
+    ascii_bits = sum(map(_BITS.__getitem__, set(text.encode("ascii", "ignore"))))
+    return ascii_bits if text.isascii() else ascii_bits | NON_ASCII
 
 
 @lru_cache(maxsize=256)
@@ -95,7 +91,7 @@ class Graph:
         """Every part, each after those below it except round a cycle."""
         self.reorder()
         if not self.root.regular:
-            self._settle_cycles()
+            _settle([part for part in self.order if not part.regular])
 
     def make(self, kind: Kind, parts: tuple[Part, ...] = (), value: Any = None) -> Part:
         part = self._interned.get((kind, parts, value))
@@ -127,25 +123,34 @@ class Graph:
             else:
                 self.order.append(stack.pop()[0])
 
-    def find_neighbours(self, after_root: int, stop: Callable[[Part], bool] | None = None) -> None:
-        """Finds what may stand before and after each part, going no lower than a `stop` part."""
+    def find_followers(self, after_root: int, into_lexemes: bool = True) -> None:
         for part in self.order:
-            part.before = part.after = 0
-        self.root.before, self.root.after = EDGE, after_root
-        pending = list(self.order)
+            part.after = 0
+        self.root.after = after_root
+        pending = [part for part in self.order if part.parts] if into_lexemes else self._structure()
         waiting = set(pending)
         while pending:
             part = pending.pop()
             waiting.remove(part)
-            if not part.parts or (stop and stop(part)):
-                continue
-            for below, before, after in _neighbours(part):
-                if before & ~below.before or after & ~below.after:
-                    below.before |= before
+            after = part.after
+            if part.kind is REPEAT and part.value[1] != 1:
+                after |= part.first
+            for below in reversed(part.parts):
+                if after & ~below.after:
                     below.after |= after
-                    if below not in waiting:
+                    if below not in waiting and (into_lexemes or below.kind is not LEXEME):
                         waiting.add(below)
                         pending.append(below)
+                if part.kind is SEQ:
+                    after = below.first | after if below.nullable else below.first
+
+    def settle_structure(self) -> None:
+        """Passes changes to the lexemes' `first` on to the parts above them."""
+        _settle(self._structure())
+
+    def _structure(self) -> list[Part]:
+        outside = set(outside_lexemes(self))
+        return [part for part in self.order if part.kind is not LEXEME and part in outside]
 
     def _read(self, grammar: ir.Grammar) -> Part:
         done: dict[int, Part] = {}
@@ -165,7 +170,7 @@ class Graph:
                 kind, below, value = _shape(node)
                 if not ready:
                     stack.append((node, True))
-                    stack += [(child, False) for child in below]
+                    stack += [(child, False) for child in below if id(child) not in done]
                     continue
                 part = self.make(kind, tuple([done[id(child)] for child in below]), value)
             elif ready:
@@ -183,38 +188,67 @@ class Graph:
             done[id(node)] = part
         return done[id(start)]
 
-    def _settle_cycles(self) -> None:
-        above: dict[Part, list[Part]] = {part: [] for part in self.order if not part.regular}
-        for part in above:
-            for below in part.parts:
-                if not below.regular:
-                    above[below].append(part)
-        pending = list(reversed(above))
-        waiting = set(pending)
-        while pending:
-            part = pending.pop()
-            waiting.remove(part)
-            known = part.nullable, part.first, part.last
-            _derive(part)
-            if known != (part.nullable, part.first, part.last):
-                fresh = [user for user in dict.fromkeys(above[part]) if user not in waiting]
-                waiting.update(fresh)
-                pending += fresh
+
+def _settle(parts: list[Part]) -> None:
+    """Passes `nullable`, `first` and `last` up through these parts, round cycles too."""
+    above: dict[Part, list[Part]] = {part: [] for part in parts}
+    for part in parts:
+        for below in dict.fromkeys(part.parts):
+            if below in above:
+                above[below].append(part)
+    pending = parts[::-1]
+    waiting = set(pending)
+    while pending:
+        part = pending.pop()
+        waiting.remove(part)
+        known = part.nullable, part.first, part.last
+        _derive(part)
+        if known != (part.nullable, part.first, part.last):
+            fresh = [user for user in above[part] if user not in waiting]
+            waiting.update(fresh)
+            pending += fresh
 
 
-def _shape(node: ir.Node) -> tuple[Kind, tuple[ir.Node, ...], Any]:
-    match node:
-        case ir.Seq():
-            return SEQ, node.items, None
-        case ir.Alt():
-            return ALT, node.options, None
-        case ir.Repeat():
-            return REPEAT, (node.item,), (node.low, node.high)
-        case ir.Lexeme():
-            return LEXEME, (node.item,), None
-        case ir.Both():
-            return BOTH, node.items, None
-    raise TypeError(type(node))
+def ambiguous_repeats(graph: Graph) -> Iterator[Part]:
+    """The repeats whose round can end with a repeat or an option that may also begin one."""
+    runs_on: dict[Part, int] = {}  # What may extend a text that already matches the part.
+    for part in graph.order:
+        bits = 0
+        for below in reversed(part.parts):
+            bits |= runs_on.get(below, 0)
+            if part.kind is SEQ and not below.nullable:
+                break
+        if part.kind is REPEAT:
+            low, high = part.value
+            if high != 1 and bits & part.first:
+                yield part
+            bits |= part.first if low != high else 0
+        runs_on[part] = bits | part.first if part.nullable else bits
+
+
+def outside_lexemes(graph: Graph) -> list[Part]:
+    """The parts that no lexeme hides, the outermost lexemes included."""
+    found = [graph.root]
+    seen = {graph.root}
+    for part in found:
+        if part.kind is not LEXEME:
+            found += [below for below in dict.fromkeys(part.parts) if below not in seen]
+            seen.update(part.parts)
+    return found
+
+
+def _shape(
+    node: ir.Seq | ir.Alt | ir.Repeat | ir.Lexeme | ir.Both,
+) -> tuple[Kind, tuple[ir.Node, ...], Any]:
+    if isinstance(node, ir.Seq):
+        return SEQ, node.items, None
+    if isinstance(node, ir.Alt):
+        return ALT, node.options, None
+    if isinstance(node, ir.Repeat):
+        return REPEAT, (node.item,), (node.low, node.high)
+    if isinstance(node, ir.Lexeme):
+        return LEXEME, (node.item,), None
+    return BOTH, node.items, None
 
 
 def _derive(part: Part) -> None:
@@ -223,7 +257,8 @@ def _derive(part: Part) -> None:
     if kind is TEXT:
         text = part.value
         part.nullable = not text
-        part.first, part.last = summarize(text[:1]), summarize(text[-1:])
+        if text:
+            part.first, part.last = 1 << min(ord(text[0]), 128), 1 << min(ord(text[-1]), 128)
         part.inside = summarize(text)
         if part.first & LOWER_CASE and not text.startswith(("true", "false", "null")):
             part.first |= WORD
@@ -249,20 +284,3 @@ def _derive(part: Part) -> None:
             part.last |= below.last
         if kind is REPEAT and part.value[0] == 0:
             part.nullable = True
-
-
-def _neighbours(part: Part) -> Iterator[tuple[Part, int, int]]:
-    before, after = part.before, part.after
-    if part.kind is SEQ:
-        afters = []
-        for below in reversed(part.parts):
-            afters.append(after)
-            after = below.first | after if below.nullable else below.first
-        for below in part.parts:
-            yield below, before, afters.pop()
-            before = below.last | before if below.nullable else below.last
-        return
-    if part.kind is REPEAT and part.value[1] != 1:
-        before, after = before | part.last, after | part.first
-    for below in part.parts:
-        yield below, before, after

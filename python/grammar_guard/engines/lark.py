@@ -21,6 +21,7 @@ from grammar_guard.engines.graph import (
 EXACT_MASKS = '%llguidance {"no_forcing": true}\n'
 """Without it, text that the grammar forces is allowed in only one tokenization."""
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _NOTHING = r"/[^\s\S]/"
 _MOST_NESTED = 8  # llguidance takes 30 levels of brackets.
 _MOST_CHAINED = 256
@@ -71,8 +72,7 @@ class _Writer:
         self.anchors: list[str] = []
         self._prefix = prefix
         self._atoms: dict[Part, str] = {}
-        self._nesting: dict[Part, int] = {}
-        self._chain: dict[Part, int] = {}
+        self._depths: dict[Part, tuple[int, int]] = {}  # In brackets, and through names too.
 
     def atom(self, part: Part) -> str:
         """A part that is not written yet lies on a cycle, and gets its name early."""
@@ -83,8 +83,10 @@ class _Writer:
         return self._atoms[part]
 
     def write(self, part: Part, source: str, named: bool = False) -> None:
-        nesting = 1 + max([self._nesting.get(below, 0) for below in part.parts], default=-1)
-        chain = 1 + max([self._chain.get(below, 0) for below in part.parts], default=0)
+        nesting = chain = 0
+        for below in part.parts:
+            if (depths := self._depths.get(below)) is not None:
+                nesting, chain = max(nesting, depths[0] + 1), max(chain, depths[1] + 1)
         shared = part.uses > 1 and (part.kind is REPEAT or len(source) > 12)
         long = chain > _MOST_CHAINED
         if part in self._atoms or named or shared or long or nesting > _MOST_NESTED:
@@ -92,13 +94,18 @@ class _Writer:
             self.lines.append(f"{name}: {source}\n")
             if long:
                 self.anchors.append(name)
+            else:
+                self._depths[part] = 0, chain
+        elif part.kind is CHARS or part.kind is LEXEME or self._is_literal(part):
+            self._atoms[part] = source
+            if chain:
+                self._depths[part] = nesting, chain
         else:
-            simple = (
-                part.kind is CHARS or part.kind is LEXEME or (" " not in source and not nesting)
-            )
-            self._atoms[part] = source if simple else f"({source})"
-            self._nesting[part] = nesting
-        self._chain[part] = 0 if long else chain
+            self._atoms[part] = f"({source})"
+            self._depths[part] = nesting, chain
+
+    def _is_literal(self, part: Part) -> bool:
+        return part.kind is TEXT and (self._prefix == "T" or len(part.value) <= 1)
 
 
 def _terminal(part: Part, terminals: _Writer) -> str:
@@ -125,9 +132,14 @@ def _expression(part: Part, names: _Writer) -> str:
 
 def _literal(text: str) -> str:
     # Lark's strings are JSON's, but cannot hold a raw DEL.
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return _as_json(text).replace("\x7f", "\\u007f")
 
 
 @lru_cache(maxsize=256)
 def _class(ranges: tuple[tuple[int, int], ...]) -> str:
-    return "/[" + "".join(f"\\x{{{low:x}}}-\\x{{{high:x}}}" for low, high in ranges) + "]/"
+    spans = (_point(low) + ("" if low == high else "-" + _point(high)) for low, high in ranges)
+    return f"/[{''.join(spans)}]/"
+
+
+def _point(point: int) -> str:
+    return chr(point) if point < 128 and chr(point).isalnum() else f"\\x{{{point:x}}}"

@@ -8,38 +8,34 @@ cut up until no terminal can run on over the end of another. Single characters n
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import groupby
 
+from grammar_guard.constraints.automata import Budget, TooLarge
 from grammar_guard.engines.graph import (
     ALT,
-    BOTH,
+    ANYTHING,
     CHARS,
     LEXEME,
-    REPEAT,
     SEQ,
     TEXT,
     Graph,
     Kind,
     Part,
     is_wide,
-    summarize,
+    outside_lexemes,
 )
+from grammar_guard.engines.overrun import Overruns
 
 _MOST_ROUNDS = 24
-_MOST_STEPS = 100_000
-_START, _END = 0, 1
-
-_Edge = tuple[int, int, int]
-"""Its characters (0 for none), its target, and the index of the top-level part that it is in."""
-
-
-class _GaveUp(Exception):
-    pass
+_MOST_STEPS = 150_000
+_CHARACTER_BITS = ANYTHING.bit_length()
 
 
 def has_bare_text(graph: Graph) -> bool:
-    """Whether a wide class lies outside every lexeme."""
-    return any(map(is_wide, _outside_lexemes(graph)))
+    """Whether a wide class is in no lexeme, or is a lexeme all by itself."""
+    outside = outside_lexemes(graph)
+    return any(is_wide(part.parts[0] if part.kind is LEXEME else part) for part in outside)
 
 
 def mark_lexemes(graph: Graph) -> None:
@@ -47,16 +43,6 @@ def mark_lexemes(graph: Graph) -> None:
     if any(part.marked for part in graph.order) and not has_bare_text(graph):
         return
     _Lexer(graph).run()
-
-
-def _outside_lexemes(graph: Graph) -> list[Part]:
-    found = [graph.root]
-    seen = {graph.root}
-    for part in found:
-        if part.kind is not LEXEME:
-            found += [below for below in dict.fromkeys(part.parts) if below not in seen]
-            seen.update(part.parts)
-    return found
 
 
 def _is_plain(part: Part) -> bool:
@@ -67,13 +53,27 @@ def _is_single(part: Part) -> bool:
     return part.kind is CHARS or (part.kind is TEXT and len(part.value) <= 1)
 
 
+def _may_coincide(one: Part, other: Part) -> bool:
+    """Whether two terminals might match the same text."""
+    left, right = one.parts[0], other.parts[0]
+    if left.kind is TEXT and right.kind is TEXT:
+        return left is right
+    return bool(left.first & right.first and left.last & right.last)
+
+
+def _each(bits: int) -> Iterator[int]:
+    while bits:
+        yield (bits & -bits).bit_length() - 1
+        bits &= bits - 1
+
+
 class _Lexer:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._terminals: dict[Part, Part] = {}
         self._ours: set[Part] = set()
-        self._automata: dict[Part, list[list[_Edge]]] = {}
-        self._steps = 0
+        self._numbers: dict[Part, int] = {}
+        self._budget = Budget(_MOST_STEPS)
+        self._overruns = Overruns(self._budget)
 
     def run(self) -> None:
         graph = self._graph
@@ -81,16 +81,14 @@ class _Lexer:
             graph.root = self._terminal(graph.root)
             graph.reorder()
             return
-        for part in _outside_lexemes(graph):
+        for part in outside_lexemes(graph):
             if part.kind is not LEXEME and not _is_plain(part):
                 part.parts = self._grouped(part)
         try:
             for _ in range(_MOST_ROUNDS):
-                graph.reorder()
-                graph.find_neighbours(0, stop=lambda part: part.kind is LEXEME)
                 if not self._cut_conflicts():
                     return
-        except _GaveUp:
+        except TooLarge:
             pass
         for terminal in self._ours:
             terminal.kind = SEQ  # Of one part, whose characters go through the parser.
@@ -108,33 +106,70 @@ class _Lexer:
         return self._terminal(parts[0] if len(parts) == 1 else self._graph.make(kind, parts))
 
     def _terminal(self, body: Part) -> Part:
-        """Not interned: it changes when it is cut, and the author's lexemes must not."""
-        if body not in self._terminals:
-            terminal = Part(LEXEME, (body,), marked=True, nullable=body.nullable)
-            terminal.first, terminal.last, terminal.inside = body.first, body.last, body.inside
-            self._terminals[body] = terminal
-            self._ours.add(terminal)
-        return self._terminals[body]
+        """A new one for each place, so that what follows one `}` is not taken to follow all."""
+        terminal = Part(LEXEME, (body,), marked=True, nullable=body.nullable)
+        terminal.first, terminal.last, terminal.inside = body.first, body.last, body.inside
+        self._ours.add(terminal)
+        return terminal
+
+    def _survey(self) -> dict[int, Part]:
+        """Numbers the terminals. Each gets a bit in `first`, above those for characters, so that
+        `after` tells which terminals may follow."""
+        graph = self._graph
+        graph.reorder()
+        outside = outside_lexemes(graph)
+        self._budget.spend(len(outside))
+        terminals = {}
+        for part in outside:
+            if part.kind is LEXEME:
+                number = self._numbers.setdefault(part, len(self._numbers))
+                part.first |= 1 << (_CHARACTER_BITS + number)
+                terminals[number] = part
+        graph.settle_structure()
+        graph.find_followers(0, into_lexemes=False)
+        return terminals
+
+    def _rivals(self, terminals: dict[int, Part]) -> dict[int, int]:
+        """For each terminal, those that may be allowed at the same place in a reply: at its start,
+        or after two rivals that can match the same text."""
+        live = sum(1 << number for number in terminals)
+        opening = self._graph.root.first >> _CHARACTER_BITS & live
+        rivals = dict.fromkeys(_each(opening), opening)
+        handled = dict.fromkeys(terminals, 0)
+        passed_on = dict.fromkeys(terminals, 0)
+        pending = dict.fromkeys(rivals)
+        while pending:
+            number, _ = pending.popitem()
+            fresh, handled[number] = rivals[number] & ~handled[number], rivals[number]
+            self._budget.spend(1 + fresh.bit_count() // 2)
+            terminal, following = terminals[number], 0
+            for other in _each(fresh):
+                if _may_coincide(terminal, terminals[other]):
+                    following |= terminals[other].after >> _CHARACTER_BITS & live
+            if not following & ~passed_on[number]:
+                continue
+            passed_on[number] |= following
+            self._budget.spend(following.bit_count() // 4)
+            for later in _each(terminal.after >> _CHARACTER_BITS & live):
+                if following & ~rivals.get(later, 0):
+                    rivals[later] = rivals.get(later, 0) | following
+                    pending[later] = None
+        return rivals
 
     def _cut_conflicts(self) -> bool:
-        terminals = [part for part in _outside_lexemes(self._graph) if part.kind is LEXEME]
+        terminals = self._survey()
         cuts: dict[Part, int] = {}
-        for long in terminals:
+        for number, rivals in self._rivals(terminals).items():
+            long = terminals[number]
             if _is_single(long.parts[0]):
                 continue
-            self._spend(len(terminals) // 16)
-            for short in terminals:
-                # To meet, the two must be allowed at one place and start alike.
-                if not (
-                    short.first & long.first
-                    and short.before & long.before
-                    and short.after & long.inside
-                ):
-                    continue
+            self._budget.spend(rivals.bit_count() // 2)
+            for short in map(terminals.__getitem__, _each(rivals)):
                 culprit = long if long in self._ours else short
                 if culprit in cuts or culprit not in self._ours or _is_single(culprit.parts[0]):
                     continue
-                if (index := self._overrun(short, long)) is not None:
+                index = self._overruns.find(short.parts[0], long.parts[0], short.after)
+                if index is not None:
                     cuts[culprit] = index if culprit is long else 1
         for terminal, index in cuts.items():
             self._cut(terminal, max(index, 1))
@@ -154,73 +189,3 @@ class _Lexer:
             parts = [self._terminal(below) for below in body.parts]
         terminal.kind = SEQ if body.kind is TEXT else body.kind
         terminal.parts, terminal.value = tuple(parts), body.value
-
-    def _overrun(self, short: Part, long: Part) -> int | None:
-        """Where in `long`, if anywhere, it can read all of `short` and then what follows that."""
-        left, right = self._automaton(short), self._automaton(long)
-        pending = [(_START, _START, False)]
-        seen = set(pending)
-        while pending:
-            here, there, begun = pending.pop()
-            self._spend(1 + len(left[here]) * len(right[there]) // 4)
-            moves = [(target, there, begun) for bits, target, _ in left[here] if not bits]
-            for bits, target, index in right[there]:
-                if not bits:
-                    moves.append((here, target, begun))
-                elif begun and here == _END and bits & short.after:
-                    return index
-                else:
-                    moves += [(to, target, True) for own, to, _ in left[here] if own & bits]
-            for move in moves:
-                if move not in seen:
-                    seen.add(move)
-                    pending.append(move)
-        return None
-
-    def _automaton(self, terminal: Part) -> list[list[_Edge]]:
-        """Each state's edges. It ignores the counts of repeats, which can only add conflicts."""
-        if terminal in self._automata:
-            return self._automata[terminal]
-        edges: list[list[_Edge]] = [[], []]
-        self._automata[terminal] = edges
-
-        def states(count: int) -> range:
-            self._spend(count)
-            edges.extend([] for _ in range(count))
-            return range(len(edges) - count, len(edges))
-
-        body = terminal.parts[0]
-        pending = [(body, _START, _END, 0)]
-        while pending:
-            part, source, target, index = pending.pop()
-            self._spend(1)
-            if part.kind is CHARS:
-                edges[source].append((part.first, target, index))
-            elif part.kind is TEXT or part.kind is SEQ:
-                steps = part.value if part.kind is TEXT else part.parts
-                chain = [source, *states(len(steps))]
-                edges[chain[-1]].append((0, target, index))
-                for n, step in enumerate(steps):
-                    place = n if part is body else index
-                    if part.kind is TEXT:
-                        edges[chain[n]].append((summarize(step), chain[n + 1], place))
-                    else:
-                        pending.append((step, chain[n], chain[n + 1], place))
-            elif part.kind is REPEAT:
-                enter, leave = states(2)
-                pending.append((part.parts[0], enter, leave, index))
-                edges[source].append((0, enter, index))
-                edges[leave].append((0, target, index))
-                if part.value[0] == 0:
-                    edges[source].append((0, target, index))
-                if part.value[1] != 1:
-                    edges[leave].append((0, enter, index))
-            else:
-                options = part.parts[:1] if part.kind is BOTH else part.parts
-                pending += [(option, source, target, index) for option in options]
-        return edges
-
-    def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > _MOST_STEPS:
-            raise _GaveUp

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from grammar_guard.constraints.ir import Grammar
 from grammar_guard.engines.ebnf import write_ebnf
-from grammar_guard.engines.graph import TEXT, Graph
+from grammar_guard.engines.graph import TEXT, Graph, outside_lexemes
 from grammar_guard.engines.lark import write_lark
 from grammar_guard.engines.lexing import has_bare_text, mark_lexemes
 from grammar_guard.engines.protocol import Dialect, Plan
@@ -14,10 +14,16 @@ QUICK_MS = 80.0
 BEARABLE_MS = 2000.0
 """Or in this time, where llguidance would parse open text one character at a time."""
 
+# xgrammar's time grows with a grammar's size several times as fast as llguidance's, even when all
+# its lexemes are cached. These are about an object of ten properties.
+_MOST_STRUCTURE = 64
+_MOST_PARTS = 256
+
 
 def route(graph: Graph, grammar: Grammar) -> Plan:
     """Uses up `graph`, which is that of `grammar`."""
-    if ebnf := write_ebnf(graph, QUICK_MS):
+    is_small = len(graph.order) <= _MOST_PARTS and len(outside_lexemes(graph)) <= _MOST_STRUCTURE
+    if is_small and (ebnf := write_ebnf(graph, QUICK_MS)):
         return xgrammar_plan("ebnf", ebnf.source, ebnf.cost_ms)
     mark_lexemes(graph)
     if has_bare_text(graph) and (ebnf := write_ebnf(Graph(grammar), BEARABLE_MS)):

@@ -22,7 +22,8 @@ from grammar_guard.errors import Cause, GuardError
 _TEXT_FIELDS = {"value", "begin", "end", "triggers", "separator", "rules"}
 _OPEN_TEXT = {"any_text", "triggered_tags", "dispatch", "any_tokens"}
 _OPEN_TEXT_MS = 30.0
-_QUICK_MS = 3 * routing.QUICK_MS  # Each schema is counted in full, though they share most rules.
+_QUICK_MS = 3 * routing.QUICK_MS  # In the open text of a tag, xgrammar's masks are far quicker.
+_RULE_MS = 0.05
 
 
 def plan_tag(tag: NativeTag, spellings: Spellings) -> Plan:
@@ -49,6 +50,7 @@ class _Writer:
     def __init__(self, spellings: Spellings, expand: bool = False) -> None:
         self._spellings = spellings
         self._expand = expand
+        self._dearest_ms = 0.0
         self.cost_ms = 0.0
         self.unwritten = False
         self.literals: list[str] = []
@@ -100,7 +102,9 @@ class _Writer:
         if (ebnf := write_ebnf(graph, embedded=True)) is None:
             self.unwritten = True
             return ""
-        self.cost_ms += ebnf.cost_ms
+        # The schemas of a set of tools share their costly rules, which xgrammar compiles once.
+        self.cost_ms += max(ebnf.cost_ms - self._dearest_ms, _RULE_MS * ebnf.source.count("\n"))
+        self._dearest_ms = max(self._dearest_ms, min(ebnf.cost_ms, routing.QUICK_MS))
         return ebnf.source
 
 
