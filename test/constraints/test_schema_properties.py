@@ -12,7 +12,7 @@ from support.schemas import Served, reading_of
 
 KEYS = ["a", "b", "ab", "c"]
 SCALARS = [None, True, False, 0, 1, 2, 3, -1, 6, 10, 15, 0.5, 1.5, -2.25, "", "a", "b", "ab", "abc"]
-SCALARS += ["1", "é\n", 'a"', "2024-02-29"]
+SCALARS += ["1", "a\\", 'a"', "2024-02-29"]
 PATTERNS = ["^a", "b$", "^[a-c]+$", r"^\d{2,3}$", "a|c", "^.{2}$", "^(?!a)", r"^\w*$", '"']
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
@@ -47,7 +48,11 @@ def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
     """None where the automaton would be too large."""
     step, avoided = shape.whole_step, shape.not_steps
     if step is None and avoided != (1,):
-        return None
+        if any(each.denominator > 1 for each in avoided):
+            return None
+        whole = multiples_node(replace(shape, step=Fraction(1)), digits, rules)
+        broken = multiples_node(replace(shape, not_steps=(Fraction(1),)), digits, rules)
+        return whole and broken and alt(whole, broken)
     places = _places(step) if step else min(digits, _EXACT_DIGITS - 1)
     if places > _EXACT_DIGITS:
         return None

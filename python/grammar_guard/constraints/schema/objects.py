@@ -66,6 +66,10 @@ def object_node(shape: Object, pointer: str, syntax: Syntax) -> Node:
 def _members(shape: Object, pointer: str, syntax: Syntax) -> list[Member] | None:
     """None if a required key can have no value."""
     writer, required, members = syntax.writer, set(shape.required), []
+    if shape.names:
+        writer.defer(
+            *(rule for each in writer.solver.key_shapes(shape.names) for rule in each.loose)
+        )
     for key in shape.keys:
         term = writer.solver.member(shape, key)
         node = NOTHING if NO_VALUE[0] in term else syntax.declared(key, term)
@@ -86,7 +90,6 @@ def _undeclared(shape: Object, pointer: str, syntax: Syntax) -> Node:
         return NOTHING
     writer, options = syntax.writer, []
     for names in writer.solver.key_shapes(shape.names):
-        writer.defer(*names.loose)
         if (free := names.meet(String(not_values=shape.keys))) is None:
             continue
         for keys, term in _key_classes(shape, free, pointer, writer):

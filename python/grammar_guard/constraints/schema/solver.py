@@ -147,7 +147,7 @@ class Solver:
             )
         if not isinstance(shape, Object):
             return False
-        keys = _only_keys(shape) if shape.low > len(shape.required) else None
+        keys = self._only_keys(shape) if shape.low > len(shape.required) else None
         if keys is not None and sum(not is_empty(self.member(shape, k)) for k in keys) < shape.low:
             return True
         self.work.spend(len(shape.required) // 4)
@@ -167,6 +167,19 @@ class Solver:
     def key_shapes(self, names: Term) -> list[String]:
         """The strings that a `propertyNames` allows."""
         return [s for s in self.shapes((_A_STRING, *names)) if isinstance(s, String)]
+
+    def _only_keys(self, shape: Object) -> tuple[str, ...] | None:
+        """The keys that the shape can have, if they are few enough to name."""
+        for rule in shape.others:
+            if NO_VALUE[0] in rule.term and rule.pattern is None and not rule.spared_patterns:
+                return tuple(key for key in shape.keys if key in rule.spared_names)
+        # Only a flat schema is safe to open in the middle of an expansion.
+        if not shape.names or not all(schema.flat for schema in shape.names):
+            return None
+        listed = [each.values for each in self.key_shapes(shape.names)]
+        if None in listed:
+            return None
+        return (*dict.fromkeys(key for values in listed for key in values or ()),)
 
     def _may_name(self, names: Term, key: str) -> bool:
         if (_A_STRING, *names) in self._open:
@@ -221,7 +234,7 @@ class Solver:
         for key in other.required:
             if key not in required:
                 yield Object(required=(key,)), [Object(properties={key: NO_VALUE})]
-        only = _only_keys(shape)
+        only = self._only_keys(shape)
         unmet = [rule for rule in other.others if rule not in shape.others]
         if (unmet and only is None) or not _implies(shape.names, other.names):
             yield None
@@ -254,14 +267,6 @@ def _closed(shape: Shape) -> Shape:
         most = max(shape.listed, shape.low)
         return replace(shape, high=most if shape.high is None else min(shape.high, most))
     return shape
-
-
-def _only_keys(shape: Object) -> tuple[str, ...] | None:
-    """The keys that the shape can have, if they are few enough to name."""
-    for rule in shape.others:
-        if NO_VALUE[0] in rule.term and rule.pattern is None and not rule.spared_patterns:
-            return tuple(key for key in shape.keys if key in rule.spared_names)
-    return None
 
 
 def _items_from(shape: Array, start: int) -> tuple[Term, ...]:

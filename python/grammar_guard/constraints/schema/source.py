@@ -10,7 +10,7 @@ from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
 _LONGEST_STEP = 48
-_LONGEST_POINTER = 240
+_LONGEST_POINTER = 200
 
 
 def load(text: str, what: str, settings: Settings) -> Any:

@@ -61,7 +61,7 @@ class _Parser(Structure):
         self._settings = check.settings
         self._spellings = dict(zip(check.token_ids, check.spellings, strict=False))
         self._scanners: dict[int, Scanner] = {}
-        self._faults: list[tuple[int, GuardError]] = []
+        self._faults: list[tuple[tuple[int, int], GuardError]] = []
         self._root = self.node(read_format(check.text, check.settings))
 
     def check(self, reply: str) -> None:
@@ -70,6 +70,7 @@ class _Parser(Structure):
         if len(reply) in recognizer.ends(self._root, reply, 0):
             return
         if self._faults:
+            # The parse that got furthest is the one that the model was following.
             raise max(self._faults, key=lambda fault: fault[0])[1]
         raise GuardError(Cause.FINAL_CHECK, "the reply does not follow the structural tag")
 
@@ -94,14 +95,14 @@ class _Parser(Structure):
 
     def piece(self, format: Format) -> Node:
         # Most of a tag's tools are not called in any one reply, so each is read when it is met.
-        finder = cache(lambda: self._finder(format))
+        finder, order = cache(lambda: self._finder(format)), len(self._scanners)
 
         def scan(reply: str, at: int) -> Iterator[int]:
             for end, fault in finder()(reply, at):
                 if fault is None:
                     yield end
                 else:
-                    self._faults.append((at, fault))
+                    self._faults.append(((at, -order), fault))
 
         return self._scanner(scan)
 

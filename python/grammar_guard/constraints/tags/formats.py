@@ -223,6 +223,10 @@ def _consistent(format: Format) -> Format:
     fields, pointer = format.fields, format.pointer
     if format.type == "repeat" and 0 <= fields["max"] < fields["min"]:
         _refuse(child(pointer, "max"), "must be -1, or at least min")
+    if format.type == "tag" and fields["content"].type in ("any_text", "triggered_tags"):
+        ends = fields["end"] if isinstance(fields["end"], list) else [fields["end"]]
+        if not any(ends):
+            _refuse(child(pointer, "end"), "must not be empty after free text")
     if format.type == "triggered_tags":
         triggers, used = [*dict.fromkeys(fields["triggers"])], set()
         for tag in fields["tags"]:
