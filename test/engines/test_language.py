@@ -29,7 +29,7 @@ BYTES = toy([bytes([byte]) for byte in range(256)])
 def plan_for(engine, grammar):
     graph = Graph(grammar)
     if engine == "xgrammar":
-        return routing.xgrammar_plan("ebnf", write_ebnf(graph).source, 0)
+        return routing.ebnf_plan(write_ebnf(graph))
     mark_lexemes(graph)
     return routing.llguidance_plan(write_lark(graph))
 
@@ -76,7 +76,7 @@ def random_grammar(rng):
         return made[-1]
 
     try:
-        return prune(Grammar(tuple(node(3) for _ in range(count))), "")
+        return prune(Grammar(tuple(node(3) for _ in range(count))))
     except GuardError:
         return random_grammar(rng)
 

@@ -102,6 +102,14 @@ def test_text_that_cannot_be_lexed_stays_with_xgrammar_while_that_is_bearable(en
     assert engines.plan(reading("ebnf", grammar % 100)).engine == "llguidance"
 
 
+def test_a_trigger_inside_an_excluded_text_still_fires(engines):
+    tag = {"begin": "b", "content": {"type": "const_string", "value": "!"}, "end": ";"}
+    format = {"type": "triggered_tags", "triggers": ["b"], "tags": [tag], "excludes": ["abc"]}
+    matcher = engines.compile(engines.plan(reading("structural_tag", {"format": format}))).matcher()
+    assert all(map(matcher.accept, b"ab"))
+    assert allowed(matcher, VOCAB) == ({ord("!")}, False)
+
+
 def test_a_plan_does_not_depend_on_what_came_before(engines):
     for kind, value in (("ebnf", JSON_GBNF % "{0,200}"), ("json_schema", an_object(PERSON))):
         plan = engines.plan(reading(kind, value))

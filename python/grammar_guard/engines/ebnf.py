@@ -58,6 +58,7 @@ _JSON_RULE = 'json ::= [ \\t\\n\\r,:\\]}{\\["0-9\\-] | "true" | "false" | "null"
 class Ebnf:
     source: str
     cost_ms: float
+    has_cycle: bool
 
 
 def write_ebnf(graph: Graph, budget_ms: float = math.inf, embedded: bool = False) -> Ebnf | None:
@@ -79,6 +80,7 @@ class _Writer:
         self._names: dict[object, str] = {}
         self._pending: list[tuple[str, Part, str, str]] = []
         self._lines: list[str] = []
+        self._has_cycle = not graph.root.regular
         self._cost = sum(
             _AMBIGUOUS_MS * (1 if part.value in ((0, None), (1, None)) else 50)
             for part in ambiguous_repeats(graph)
@@ -97,7 +99,8 @@ class _Writer:
         if self._cost > budget_ms:
             return None
         source = "".join(self._lines)
-        return Ebnf(source + _JSON_RULE if _JSON_AHEAD in source else source, self._cost)
+        source += _JSON_RULE if _JSON_AHEAD in source else ""
+        return Ebnf(source, self._cost, self._has_cycle)
 
     def _add(self, name: str, options: list[str], ahead: str) -> None:
         body = " | ".join([option or '""' for option in options]) or name
@@ -132,7 +135,9 @@ class _Writer:
             tail = self._short(tail, ahead)
             return [tail, *self._choices(part.parts[0], tail, ahead)]
         if part.kind is REPEAT and part.value == (0, None):
-            return [tail, *self._choices(part.parts[0], name, ahead, looping=True)]
+            rounds = self._choices(part.parts[0], name, ahead, looping=True)
+            self._has_cycle |= not all(option.endswith(f" {name}") for option in rounds)
+            return [tail, *rounds]
         return [self._sequence(part, tail, ahead, opened=True)]
 
     def _choices(self, part: Part, tail: str, ahead: str, looping: bool = False) -> list[str]:

@@ -95,6 +95,12 @@ class _Matcher:
     after which that depth may mean something else. So a rollback past the last mask goes on from a
     copy of `_clean`, a parser that only ever takes tokens."""
 
+    _parser: LLMatcher
+    _clean_at: int
+    """How many of the tokens `_clean` has taken."""
+    _masked_at: int
+    """How many `_parser` had taken when it made its last mask."""
+
     def __init__(self, compiled: _Compiled) -> None:
         self._compiled = compiled
         self._acceptable = compiled.acceptable

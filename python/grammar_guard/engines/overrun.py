@@ -101,7 +101,7 @@ class _Automaton:
             chain = self._chain(source, len(steps), target)
             for n, step in enumerate(steps):
                 place = n if part is self._top else index
-                if part.kind is TEXT:
+                if isinstance(step, str):
                     ranges = ((ord(step), ord(step)),)
                     edges[chain[n]].append(_Edge(chain[n + 1], place, summarize(step), ranges))
                 else:

@@ -28,6 +28,8 @@ class Plan:
     """Those among them that it names by their spelling."""
     native: bool = False
     """Whether the source uses more of the engine's language than the normal form is written in."""
+    has_cycle: bool = False
+    """Whether two or more rules of its EBNF call each other."""
     token_terminals: frozenset[int] = frozenset()
     """The control and end ids that a native source holds as tokens rather than as text."""
     states: bytes | None = None

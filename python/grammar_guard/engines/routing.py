@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from grammar_guard.constraints.ir import Grammar
-from grammar_guard.engines.ebnf import write_ebnf
+from grammar_guard.engines.ebnf import Ebnf, write_ebnf
 from grammar_guard.engines.graph import TEXT, Graph, outside_lexemes
 from grammar_guard.engines.lark import write_lark
 from grammar_guard.engines.lexing import has_bare_text, mark_lexemes
@@ -24,10 +26,10 @@ def route(graph: Graph, grammar: Grammar) -> Plan:
     """Uses up `graph`, which is that of `grammar`."""
     is_small = len(graph.order) <= _MOST_PARTS and len(outside_lexemes(graph)) <= _MOST_STRUCTURE
     if is_small and (ebnf := write_ebnf(graph, QUICK_MS)):
-        return xgrammar_plan("ebnf", ebnf.source, ebnf.cost_ms)
+        return ebnf_plan(ebnf)
     mark_lexemes(graph)
     if has_bare_text(graph) and (ebnf := write_ebnf(Graph(grammar), BEARABLE_MS)):
-        return xgrammar_plan("ebnf", ebnf.source, ebnf.cost_ms)
+        return ebnf_plan(ebnf)
     return llguidance_plan(write_lark(graph))
 
 
@@ -35,8 +37,12 @@ def literals(graph: Graph) -> list[str]:
     return [part.value for part in graph.order if part.kind is TEXT]
 
 
+def ebnf_plan(ebnf: Ebnf) -> Plan:
+    return replace(xgrammar_plan("ebnf", ebnf.source, ebnf.cost_ms), has_cycle=ebnf.has_cycle)
+
+
 def xgrammar_plan(dialect: Dialect, source: str, cost_ms: float) -> Plan:
-    size = 65_536 + 50 * len(source) + int(10_000 * cost_ms)
+    size = 65_536 + 100 * len(source) + int(10_000 * min(cost_ms, BEARABLE_MS))
     return Plan("xgrammar", dialect, source, size_bytes=size)
 
 

@@ -30,17 +30,20 @@ def plan_tag(tag: NativeTag, spellings: Spellings) -> Plan:
     writer = _Writer(spellings)
     written = writer.format(tag.format)
     plan = None
-    if tag.equivalent is not None and (writer.cost_ms > _QUICK_MS or writer.unwritten):
+    needs_llguidance = writer.unwritten or writer.has_nested_markers()
+    if tag.equivalent is not None and (needs_llguidance or writer.cost_ms > _QUICK_MS):
         graph = Graph(tag.equivalent)
         mark_lexemes(graph)
-        if writer.unwritten or writer.cost_ms > routing.BEARABLE_MS or not has_bare_text(graph):
+        if needs_llguidance or writer.cost_ms > routing.BEARABLE_MS or not has_bare_text(graph):
             plan = routing.llguidance_plan(write_lark(graph))
     if plan is None:
         if writer.unwritten:
-            written = _Writer(spellings, expand=True).format(tag.format)
+            writer = _Writer(spellings, expand=True)
+            written = writer.format(tag.format)
         source = json.dumps({"type": "structural_tag", "format": written}, ensure_ascii=False)
         plan = routing.xgrammar_plan("structural_tag", source, writer.cost_ms)
-        plan = replace(plan, native=True, token_terminals=frozenset(writer.terminals))
+        terminals = frozenset(writer.terminals)
+        plan = replace(plan, native=True, has_cycle=writer.has_cycle, token_terminals=terminals)
     return replace(plan, spelled_tokens=spellings.named_in(writer.literals))
 
 
@@ -53,8 +56,20 @@ class _Writer:
         self._dearest_ms = 0.0
         self.cost_ms = 0.0
         self.unwritten = False
+        self.has_cycle = False
         self.literals: list[str] = []
         self.terminals: set[int] = set()
+        self._open_texts: list[set[str]] = []
+        self._ends: list[str] = []  # Those of the innermost tag, which also stop open text.
+
+    def has_nested_markers(self) -> bool:
+        """Whether one marker of open text lies inside another. xgrammar's search for them then
+        misses the inner one, or gives up the outer one too soon."""
+        for markers in self._open_texts:
+            tails = "\0".join([marker[1:] for marker in markers])
+            if any(marker in tails for marker in markers if marker):
+                return True
+        return False
 
     def format(self, source: dict[str, Any]) -> dict[str, Any]:
         kind = source.get("type")
@@ -65,7 +80,13 @@ class _Writer:
             return source
         if kind == "regex":
             self.literals.append(source["pattern"].replace("\\", ""))
-        self.cost_ms += _OPEN_TEXT_MS if kind in _OPEN_TEXT else 0
+        outer_ends = self._ends
+        if kind in _OPEN_TEXT:
+            self.cost_ms += _OPEN_TEXT_MS
+            triggers = source.get("triggers") or [rule[0] for rule in source.get("rules", ())]
+            self._open_texts.append({*triggers, *source.get("excludes", ()), *outer_ends})
+        elif isinstance(ends := source.get("end"), str | list):
+            self._ends = [ends] if isinstance(ends, str) else ends
         copy = dict(source)
         if kind == "token":
             copy["token"] = self._token(source["token"])
@@ -75,7 +96,9 @@ class _Writer:
             copy["trigger_tokens"] = [self._token(token) for token in copy["trigger_tokens"]]
         if "exclude_tokens" in copy:
             copy["exclude_tokens"] = [self._spellings.id_of(t) for t in copy["exclude_tokens"]]
-        return {field: self._field(field, value) for field, value in copy.items()}
+        copy = {field: self._field(field, value) for field, value in copy.items()}
+        self._ends = outer_ends
+        return copy
 
     def _field(self, field: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -105,6 +128,7 @@ class _Writer:
         # The schemas of a set of tools share their costly rules, which xgrammar compiles once.
         self.cost_ms += max(ebnf.cost_ms - self._dearest_ms, _RULE_MS * ebnf.source.count("\n"))
         self._dearest_ms = max(self._dearest_ms, min(ebnf.cost_ms, routing.QUICK_MS))
+        self.has_cycle |= ebnf.has_cycle
         return ebnf.source
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from importlib.metadata import version
 
 import numpy as np
 import tvm_ffi
@@ -18,7 +19,8 @@ from grammar_guard.vocab import Vocabulary
 _CACHE_BYTES = 96 << 20
 
 _NOISE = re.compile(r"\[[\d:]+\] |\S+\.(cc|h):\d+: |(Check|Internal check) failed: .*? is false: ")
-_TOKEN_LEVEL = re.compile(r"[Tt]oken|<\[")
+_RELEASE = tuple(map(int, re.findall(r"\d+", version("xgrammar"))[:3]))
+_FRAIL_CACHE = _RELEASE < (0, 2, 9)
 
 
 class XGrammar:
@@ -34,9 +36,7 @@ class XGrammar:
         self._uncached = xgrammar.GrammarCompiler(self._info, max_threads=1, cache_enabled=False)
 
     def compile(self, plan: Plan) -> _Compiled:
-        # Up to 0.2.7 the cache confuses rules that differ only in the ids of their tokens.
-        token_level = plan.native and _TOKEN_LEVEL.search(plan.source)
-        compiler = self._uncached if token_level else self._cached
+        compiler = self._uncached if _FRAIL_CACHE and _confuses_cache(plan) else self._cached
         try:
             if plan.dialect == "structural_tag":
                 # The public method parses the tag again in Python, holding the GIL.
@@ -64,6 +64,13 @@ def refusal(error: Exception) -> GuardError:
     """The first line of xgrammar's message: later ones quote the grammar."""
     line = _NOISE.sub("", str(error)).strip().partition("\n")[0]
     return GuardError(Cause.INVALID_CONSTRAINT, line if len(line) <= 200 else line[:200] + "...")
+
+
+def _confuses_cache(plan: Plan) -> bool:
+    """Older releases take rules for equal that differ only in token ids, or beyond a cycle."""
+    if plan.dialect == "structural_tag":
+        return plan.has_cycle or "token" in plan.source.lower()
+    return plan.has_cycle or plan.native
 
 
 def _separators(pieces: list[bytes]) -> list[bytes]:
