@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from grammar_guard.constraints import walk
-from grammar_guard.constraints.forms import NativeGrammar
+from grammar_guard.constraints import read, walk
+from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeGrammar
 from grammar_guard.constraints.gbnf import read_grammar
 from grammar_guard.constraints.gbnf.parser import parse
 from grammar_guard.constraints.ir import Grammar, Lexeme
@@ -21,7 +21,7 @@ CASES = [case for case in map(json.loads, LINES) if "ebnf" in case]
 
 
 def form_of(source):
-    return read_grammar(source, SETTINGS).form
+    return read(Constraint("ebnf", source), JsonStyle(), SETTINGS).form
 
 
 def refusal(source, settings=SETTINGS):
@@ -54,6 +54,7 @@ def test_shared_case(case):
         (r"root ::= [\x4e00-\x9fa5] [\x00-\x1Fa-f]", ["你\t", "你a"], ["你g"]),
         (r'root ::= [^] . [^"\\]', ["\n\né"], ['ab"']),
         ('root ::= a [bc]\na ::= "a" (=[bc])', ["ab"], ["a"]),
+        ('root ::= "a" root | "b" root | "c" x | "de" x\nx ::= "x"', ["bacx", "dex"], ["ax", "dx"]),
         ('root ::= Token "b"\nToken ::= "a"', ["ab"], ["b"]),
         ('root ::= "(" root ")" root | ""', ["(())()"], ["(()"]),
     ],

@@ -64,6 +64,7 @@ def test_shared_case(case):
         (r"[]a][^]b]x{a}{", ["]ax{a}{", "a]x{a}{"]),
         (r"[+--\d]\N{DIGIT ONE}\101\x41", [",1AA", ".1AA"]),
         (r"(['\"]).*?\1", ["'a'", "'a\"", '""']),
+        (r"(?i)([*_])a\1", ["*A*", "*a_"]),
         (r"(?:(\d)\1,)+", ["11,22,", "11,21,"]),
         (r"a*+[ab]", ["aab", "aa"]),
         (r"(?=.*[A-Z])(?=.*\d).{8,20}", ["abcdefG1", "abcdefgh1", "aG1"]),
@@ -112,6 +113,7 @@ def test_a_class_is_the_interpreters_in_every_plane(escape):
     [
         (r"(\w+) \1", "backreference", "ab ab", "ab ba"),
         (r"(?i)([a-z])\1", "backreference", "aA", "ab"),
+        (r"([a-z]+)=(?i:\1)", "backreference", "ab=AB", "ab=AC"),
         (r"(<)?a(?(1)>|)", "conditional group", "<a>", "<a"),
         (r"(?>a|ab)c", "atomic group", "ac", "abc"),
         (r"(?:ab)*+a?b?c", "possessive repeat", "abc", None),
@@ -122,7 +124,7 @@ def test_what_no_mask_can_enforce_is_checked_at_the_end(regex, rule, good, bad):
     reading = read_regex(regex, SETTINGS)
     assert reading.deferred == (f"{rule} in the regex",)
     check = pickle.loads(pickle.dumps(reading.check))
-    assert matches(reading.form, good) and not matches(reading.form, "!")
+    assert matches(reading.form, good) and not matches(reading.form, "a!")
     check(good)
     with pytest.raises(GuardError, match=rule) as caught:
         check(bad or "!")

@@ -8,7 +8,7 @@ class TooLarge(Exception):
 
 
 class Budget:
-    """A step is roughly a microsecond."""
+    """A step is a microsecond or two."""
 
     def __init__(self, steps: int = 200_000, within: Budget | None = None) -> None:
         self._left = steps

@@ -25,12 +25,16 @@ def read_grammar(text: str, settings: Settings) -> Reading:
         return Reading(NativeGrammar("lark", text))
     parsed = parse(text, settings)
     grammar = Grammar(tuple(rule.body or NOTHING for rule in parsed.rules))
-    if 0 not in (live := productive_rules(grammar)):
-        raise GuardError(Cause.UNSATISFIABLE, _why_empty(text, parsed.rules, live))
-    grammar = prune(grammar, settings)
+    try:
+        grammar = prune(grammar, settings)
+    except GuardError as error:
+        if error.cause is not Cause.UNSATISFIABLE:
+            raise
+        detail = _why_empty(text, parsed.rules, productive_rules(grammar))
+        raise GuardError(error.cause, detail) from None
     if parsed.native:
         return Reading(NativeGrammar("ebnf", text))
-    return Reading(prune(untangle_rules(make_loops(grammar)), settings))
+    return Reading(untangle_rules(make_loops(grammar)))
 
 
 def _why_empty(text: str, rules: list[Rule], live: set[int]) -> str:

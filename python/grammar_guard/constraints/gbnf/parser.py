@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
-from grammar_guard.constraints.build import ANY_CHAR, alt, optional, repeat, seq
+from grammar_guard.constraints.build import ANY_CHAR, alt, as_ranges, optional, repeat, seq
 from grammar_guard.constraints.gbnf.literals import Malformed, read_class, read_string
-from grammar_guard.constraints.ir import Node, Ref
+from grammar_guard.constraints.ir import Node, Ref, Seq
 from grammar_guard.constraints.limits import too_deep, too_large
 from grammar_guard.constraints.places import excerpt, line_and_column
 from grammar_guard.errors import Cause, GuardError
@@ -119,7 +120,7 @@ class _Parser:
         while self._source == "|":
             self._advance()
             options.append(self._sequence(depth))
-        return alt(*options)
+        return _choice_of(options)
 
     def _sequence(self, depth: int) -> Node:
         items = []
@@ -221,6 +222,19 @@ class _Parser:
             return Malformed("nothing to repeat", self._position)
         cause = _UNEXPECTED.get(self._source) or f"unexpected {excerpt(self._source, 2)}"
         return Malformed(cause, self._position)
+
+
+def _choice_of(options: list[Node]) -> Node:
+    """A generated automaton has an option for each character: `"a" s | "b" s` is `[ab] s`."""
+    others = []
+    steps = defaultdict(list)
+    for option in options:
+        match option:
+            case Seq((first, Ref() as rule)) if as_ranges(first):
+                steps[rule].append(first)
+            case _:
+                others.append(option)
+    return alt(*others, *(seq(alt(*firsts), rule) for rule, firsts in steps.items()))
 
 
 def _is_rule(argument: str) -> bool:

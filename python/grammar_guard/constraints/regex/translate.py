@@ -63,6 +63,7 @@ class Translator:
         self._groups: dict[int, tuple[Any, int]] = {}
         self._guesses: dict[int, Node] = {}
         self._referenced: set[int] = set()
+        self._has_scoped_flags = False
 
     def translate(self, tree: Any) -> Node:
         scope = _Scope(tree.state.flags)
@@ -142,6 +143,7 @@ class Translator:
             scope.flags & ~(re.ASCII | re.UNICODE) if on & (re.ASCII | re.UNICODE) else scope.flags
         )
         flags = (kept | on) & ~off
+        self._has_scoped_flags |= bool(on or off)
         if number is not None:
             self._groups[number] = (body, flags)
         return self._sequence(body, replace(scope, flags=flags) if on or off else scope)
@@ -164,12 +166,15 @@ class Translator:
     def _backreference(self, group: int, scope: _Scope) -> Node:
         self._referenced.add(group)
         body, flags = self._groups[group]
-        if scope.flags & re.IGNORECASE:
+        value = scope.captured.get(group)
+        folding = scope.flags & re.IGNORECASE
+        if value is not None and not (folding and value.lower() != value.upper()):
+            return text(value)
+        # Where all of the regex ignores case, the group matches the other cases of its text too.
+        if folding and (self._has_scoped_flags or not flags & re.IGNORECASE):
             shortest, longest = body.getwidth()
             same_length = repeat(ANY_CHAR, shortest, longest if longest < 1000 else None)
             return self._roughly("backreference", same_length, scope)
-        if group in scope.captured:
-            return text(scope.captured[group])
         if group not in self._guesses:
             # The group's lookaround held where the group matched, and need not hold here.
             node = self._sequence(body, _Scope(flags))
