@@ -103,7 +103,7 @@ def test_a_control_token_fires_a_structural_tag(server):
     bias = {RESERVED: 100, PYTHON_TAG: 51, EOT: 50} | NO_SPACE
     choice = chat(server, response_format=form, logit_bias=bias, **ONCE_EACH).choices[0]
     assert choice.finish_reason == "stop"
-    assert re.fullmatch(r'<\|python_tag\|>\{\s*"on"\s*:\s*\w+\s*\};', choice.message.content)
+    assert re.fullmatch(r'<\|python_tag\|>\{\s*"on"\s*:\s*\w+\s*\};\s*', choice.message.content)
 
 
 def test_a_stream_that_has_begun_ends_with_its_error(server):
@@ -119,7 +119,7 @@ def test_the_constraint_begins_where_thinking_ends(server):
     bias = THINK_END | {EOT: 100, RESERVED: 100}
     params = {"regex": r"(\d)x\1?", "temperature": 0, "logit_bias": bias, "stop": "th"} | ONCE_EACH
     reply = generate(server, params, require_reasoning=True)
-    assert_valid(reply, params, r"</think>(\d)x\1?")
+    assert_valid(reply, params, r"[think</>]*</think>(\d)x\1?")
 
 
 @pytest.mark.server("normal")

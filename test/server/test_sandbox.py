@@ -99,7 +99,7 @@ def test_a_long_chain_of_references_is_refused(server):
 
 
 def test_masks_that_grow_dearer_end_their_own_request(server):
-    grammar = 'root ::= seq\nseq ::= seq seq | "{" seq "}" | "o" | ""'
+    grammar = 'root ::= "o" root root root "o" | "o" | ""'
     with neighbour(server):
-        reply = generate(server, {"ebnf": grammar, "max_new_tokens": 1000, "ignore_eos": True})
+        reply = generate(server, {"ebnf": grammar, "max_new_tokens": 300, "ignore_eos": True})
     assert reply.status == 400 and "match_budget" in reply.error, reply

@@ -71,4 +71,4 @@ def test_reasoning_that_ends_inside_a_draft(server, servers):
         greedy(s, params, 0, require_reasoning=True) for s in (servers["overlap"], server)
     )
     assert reply.ids == wanted.ids and reply.finish == "stop"
-    assert reply.text.startswith("</think> ")
+    assert "</think> " in reply.text

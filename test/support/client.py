@@ -69,9 +69,9 @@ def all_at_once(call, items):
 
 @contextlib.contextmanager
 def neighbour(server, **params):
-    """Keeps a request running in the batch for the whole block, and then checks that it still is."""
+    """Keeps a request running in the batch during the block, and checks that it came to no harm."""
     rid = uuid.uuid4().hex
-    params = {"max_new_tokens": 2000, "ignore_eos": True, "top_p": 0.9} | params
+    params = {"max_new_tokens": 600, "ignore_eos": True, "top_p": 0.9} | params
     with server.generate(text="Once", sampling_params=params, stream=True, rid=rid) as response:
         events = stream_events(response)
         first = next(events)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from importlib.metadata import version
@@ -129,7 +130,7 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
     if entry.refusal is not None:
         refuse(state, req, constraint, entry.refusal)
         return
-    params = req.sampling_params
+    params = req.sampling_params = copy.copy(req.sampling_params)  # A batch may share one.
     named = prepared.named_tokens if isinstance(prepared, Prepared) else frozenset()
     closers = find_closers(state.vocab, constraint.text)
     ends = EndRules(

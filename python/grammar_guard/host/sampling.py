@@ -100,7 +100,7 @@ def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs:
     if state is None:
         return ids
     status = state.step.status
-    if status is not None:
+    if status is not None and has_faults_to_conclude():
         repair_ids(ids, state.vocab.size, status)  # A fused path goes round the sampler.
         state.ranks.highest_on_device(status)
     elif ids.is_cpu and not all(0 <= token < state.vocab.size for token in ids.tolist()):

@@ -19,7 +19,8 @@ class MatchBudget:
         self._left = self._full = settings.match_seconds
 
     def charge(self, seconds: float, masks: int) -> None:
-        left = self._left + masks * self._earned - seconds
+        # No one call spends it all, since that call may only have met a garbage collection.
+        left = self._left + max(masks * self._earned - seconds, -0.75 * self._full)
         self._left = left if left < self._full else self._full
         if left < 0:
             raise GuardError(

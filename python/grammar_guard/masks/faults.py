@@ -61,6 +61,7 @@ class StepFaults:
         apply_elsewhere: Callable[[torch.Tensor, torch.Tensor], None],
     ) -> None:
         """`apply_elsewhere(logits, bitmask)` serves devices that the kernel does not."""
+        self.status = self.by_token = None
         self.screen(logits)  # First, since the mask would hide a NaN in a masked column.
         assert self.status is not None
         if mask.failed:

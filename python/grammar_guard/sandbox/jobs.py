@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import pickle
 import random
@@ -21,6 +22,11 @@ from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 
 _TRIAL_MASKS = 8
+_USUAL = (
+    Constraint("regex", r"(?i)a\w+\s\D\S\p{L}.{1,100}"),
+    Constraint("ebnf", 'root ::= "a"'),
+    Constraint("json_schema", r'{"type": "string", "pattern": "^\\w\\S+$", "maxLength": 99}'),
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,14 @@ class Check:
             detail = f"the reply is not valid UTF-8 at byte {error.start}"
             raise GuardError(Cause.FINAL_CHECK, detail) from None
         _load_check(self.check)(reply)
+
+
+def warm(shop: Workshop) -> None:
+    """Pays once for the tables and imports that each new worker would otherwise wait for."""
+    shop.engines.warm()
+    for constraint in _USUAL:
+        with contextlib.suppress(GuardError):  # The settings or the vocabulary may rule it out.
+            Trial(constraint, JsonStyle())(shop)
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,7 +1,7 @@
 """The process that forks workers, and the workers' own loop.
 
 Importing the engines and building their tables takes seconds. The nursery does it once, in a
-process of one thread that runs no constraint, so that a new worker costs only a fork.
+process of one thread that runs no user's constraint, so that a new worker costs only a fork.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import setproctitle
 
 from grammar_guard.engines import Engines
 from grammar_guard.errors import as_guard_error, over_limit
-from grammar_guard.sandbox.jobs import Workshop
+from grammar_guard.sandbox.jobs import Workshop, warm
 
 _NICENESS = 10
 _PR_SET_PDEATHSIG = 1
@@ -38,7 +38,7 @@ def main(descriptor: int) -> None:
     with contextlib.suppress(EOFError, OSError), socket.socket(fileno=os.dup(descriptor)) as line:
         vocab, settings = control.recv()
         shop = Workshop(vocab, settings, Engines(vocab, settings))
-        shop.engines.warm()
+        warm(shop)
         gc.freeze()  # Keeps the workers' collections from copying the shared pages.
         control.send("ready")
         while True:

@@ -18,7 +18,7 @@ def _spin():
 def _hoard():
     hoard = []
     while True:
-        hoard.append(bytearray(64 << 20))
+        hoard.append(bytes(64 << 20))
 
 
 FAULTS = {
