@@ -10,6 +10,9 @@ constexpr int64_t kMaxWork = 1 << 15;
 // Stacks in one state. An enum needs one for each value that the text so far may still become.
 constexpr size_t kMaxStacks = 1024;
 
+// Frames that Beginning looks through.
+constexpr int kMaxLookDown = 64;
+
 constexpr int32_t kEmptyStack = 0;
 
 }  // namespace
@@ -38,6 +41,30 @@ int32_t Automaton::MaskKey(int32_t state) {
     states_[state].mask_key = key;
   }
   return states_[state].mask_key;
+}
+
+std::vector<Automaton::Frame> Automaton::Tops(int32_t state) const {
+  std::vector<Frame> tops;
+  for (; state != kDead; state = states_[state].others) {
+    if (states_[state].stack == kEmptyStack) return {};
+    tops.push_back(stacks_[states_[state].stack].top);
+  }
+  return tops;
+}
+
+int32_t Automaton::StateOf(int32_t stack) {
+  found_.push_back(stack);
+  return Gather(found_.size() - 1);
+}
+
+std::pair<ByteSet, bool> Automaton::Beginning(int32_t stack) const {
+  ByteSet first;
+  for (int depth = 0; stack != kEmptyStack; stack = stacks_[stack].top.below) {
+    if (++depth > kMaxLookDown) return {first.set(), false};
+    first |= grammar_[stacks_[stack].top.node].first;
+    if (!Nullable(stacks_[stack].top)) return {first, false};
+  }
+  return {first, true};
 }
 
 int64_t Automaton::bytes() const {
@@ -158,10 +185,7 @@ int32_t Automaton::Gather(size_t first_found) {
   return state;
 }
 
-int32_t Automaton::StartOf(int32_t node) {
-  found_.push_back(Open(Push({node, 0, kEmptyStack})));
-  return Gather(found_.size() - 1);
-}
+int32_t Automaton::StartOf(int32_t node) { return StateOf(Open(Push({node, 0, kEmptyStack}))); }
 
 Automaton::Product Automaton::ProductOf(Frame frame) {
   if (frame.count != 0) return products_[frame.count];

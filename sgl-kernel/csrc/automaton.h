@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "grammar.h"
@@ -22,6 +23,12 @@ class Automaton {
   // Left recursion or ambiguity made the step too costly.
   static constexpr int32_t kGaveUp = -1;
 
+  // `count` is the progress through the node: bytes of a kText, rounds of a kRepeat, and for a
+  // kBoth the number of its product. It is 0 before the node has begun.
+  struct Frame {
+    int32_t node, count, below;
+  };
+
   Automaton(const Grammar& grammar, Tokens& tokens);
 
   int32_t start() const { return start_; }
@@ -34,14 +41,18 @@ class Automaton {
   // bounds that no token can reach one.
   int32_t MaskKey(int32_t state);
 
+  // The top frame of each of the state's stacks. None at all if one of them is empty.
+  std::vector<Frame> Tops(int32_t state) const;
+  // The state that has just this stack.
+  int32_t StateOf(int32_t stack);
+  // The bytes that a stack from below a top may start with, and whether it may be empty. Where that
+  // is not known exactly, all bytes.
+  std::pair<ByteSet, bool> Beginning(int32_t stack) const;
+
+  int64_t work() const { return work_; }  // That of the last step.
   int64_t bytes() const;
 
  private:
-  // `count` is the progress through the node: bytes of a kText, rounds of a kRepeat, and for a
-  // kBoth the number of its product. It is 0 before the node has begun.
-  struct Frame {
-    int32_t node, count, below;
-  };
   struct Stack {
     Frame top;
     int32_t twin;   // The same stack, with each far counter at its lowest equivalent.

@@ -10,6 +10,14 @@ namespace {
 // Automaton recurses once for each level.
 constexpr int kMaxBothDepth = 16;
 
+ByteSet Range(int32_t low, int32_t high, ByteSet& class_starts) {
+  Require(0 <= low && low <= high && high < 256, "the table has a bad byte range");
+  class_starts.set(low).set((high + 1) % 256);
+  return ~ByteSet() >> (255 - high + low) << low;
+}
+
+}  // namespace
+
 int64_t ArgumentCount(Kind kind, int32_t first_argument) {
   switch (kind) {
     case Kind::kText:
@@ -25,14 +33,6 @@ int64_t ArgumentCount(Kind kind, int32_t first_argument) {
   }
 }
 
-ByteSet Range(int32_t low, int32_t high, ByteSet& class_starts) {
-  Require(0 <= low && low <= high && high < 256, "the table has a bad byte range");
-  class_starts.set(low).set((high + 1) % 256);
-  return ~ByteSet() >> (255 - high + low) << low;
-}
-
-}  // namespace
-
 Grammar::Grammar(std::vector<int32_t> table) : table_(std::move(table)) {
   const int64_t size = table_.size();
   ByteSet class_starts;
@@ -46,6 +46,7 @@ Grammar::Grammar(std::vector<int32_t> table) : table_(std::move(table)) {
     at += 1 + ArgumentCount(node.kind, node.args[0]);
     Require(at <= size, "the table is cut short");
     Describe(node, class_starts);
+    has_both_ |= node.kind == Kind::kBoth;
     nodes_.push_back(node);
   }
   nodes_.shrink_to_fit();

@@ -25,6 +25,8 @@ enum class Kind : int32_t {
 
 constexpr int32_t kUnbounded = -1;
 
+int64_t ArgumentCount(Kind kind, int32_t first_argument);
+
 struct Node {
   // The bytes that it may start with. A kRef counts as starting with any, so wherever a byte is
   // missing here, `nullable` is exact; it is also exact where there is no kRef inside.
@@ -46,6 +48,7 @@ class Grammar {
   Grammar(Grammar&&) = default;  // Not copied: the nodes point into the table.
 
   int32_t root() const { return table_[0]; }
+  bool has_both() const { return has_both_; }
   const Node& operator[](int32_t node) const { return nodes_[node]; }
   // No node tells the bytes of one class apart.
   uint8_t ClassOf(uint8_t byte) const { return classes_[byte]; }
@@ -58,6 +61,7 @@ class Grammar {
   std::vector<int32_t> table_;
   std::vector<Node> nodes_;
   std::array<uint8_t, 256> classes_{};
+  bool has_both_ = false;
 };
 
 }  // namespace grammar_guard

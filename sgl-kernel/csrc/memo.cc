@@ -14,7 +14,16 @@ constexpr int64_t kNodeBytes = 48;
 
 int32_t StateOf(Position position) { return position & INT32_MAX; }
 
+int64_t SizeOf(const std::string& likeness) { return likeness.capacity() + 2 * kNodeBytes; }
+
 }  // namespace
+
+MaskStore::MaskStore(Tokens vocabulary, int64_t budget)
+    : tokens(std::move(vocabulary)), budget_(budget) {
+  // Whitespace gets its own: far fewer suffixes follow it, so far more of its states are alike.
+  suffixes_.emplace_back(tokens, ByteSet().set(' ').set('\t').set('\n').set('\r'));
+  suffixes_.emplace_back(tokens, ByteSet().set());
+}
 
 void MaskStore::Trim(GrammarMemo& grown) {
   if (grown.own_bytes_ + grown.mask_bytes_ > std::min(budget_ / kShares, kMaxShare)) grown.Evict();
@@ -32,6 +41,7 @@ GrammarMemo::~GrammarMemo() {
 Position GrammarMemo::Start() {
   if (!automaton_) {
     automaton_.emplace(grammar_, store_->tokens);
+    likenesses_.emplace(grammar_, *automaton_, store_->tokens, store_->suffixes_);
     store_->memos_.insert(this);
   }
   const Position start = generation_ << 32 | automaton_->start();
@@ -61,7 +71,8 @@ int GrammarMemo::Complete(Position position) {
 }
 
 int GrammarMemo::Fill(Position position, uint32_t* row) {
-  const Entry entry = Find(position);
+  Entry entry = Find(position);
+  if (entry.mask == nullptr) entry = Borrow(position);
   if (entry.mask == nullptr) {
     ++store_->misses;
     return kMiss;
@@ -74,15 +85,44 @@ int GrammarMemo::Fill(Position position, uint32_t* row) {
 void GrammarMemo::Remember(Position position, const uint32_t* row, bool complete) {
   if (!IsCurrent(position)) return;
   store_->incoming_.Assign(row, store_->tokens.words());
-  auto& [mask, users] = *store_->users_.try_emplace(store_->incoming_, 0).first;
-  if (masks_.insert(&mask).second) {
-    mask_bytes_ += mask.bytes();
-    if (users++ == 0) store_->bytes_ += mask.bytes() + kNodeBytes;
+  const Entry entry{&store_->users_.try_emplace(store_->incoming_, 0).first->first, complete};
+  const int32_t key = automaton_->MaskKey(StateOf(position));
+  Keep(key, entry);
+  if (std::string likeness = likenesses_->Of(key); !likeness.empty()) {
+    const auto [shared, added] = store_->by_likeness_.try_emplace(std::move(likeness));
+    if (added) {
+      shared->second.entry = entry;
+      Hold(*shared);
+    }
   }
-  const size_t key = automaton_->MaskKey(StateOf(position));
-  if (key >= entries_.size()) entries_.resize(key + 1);
-  entries_[key] = {&mask, complete};
   Recount();
+}
+
+// Takes the mask of another state, of any grammar, that has this one's likeness.
+GrammarMemo::Entry GrammarMemo::Borrow(Position position) {
+  if (!IsCurrent(position)) return {};
+  const int32_t key = automaton_->MaskKey(StateOf(position));
+  const auto shared = store_->by_likeness_.find(likenesses_->Of(key));
+  if (shared != store_->by_likeness_.end()) {
+    Keep(key, shared->second.entry);
+    Hold(*shared);
+  }
+  return Find(position);  // Which counts the growth.
+}
+
+void GrammarMemo::Keep(int32_t key, Entry entry) {
+  if (masks_.insert(entry.mask).second) {
+    mask_bytes_ += entry.mask->bytes();
+    if (store_->users_.at(*entry.mask)++ == 0) store_->bytes_ += entry.mask->bytes() + kNodeBytes;
+  }
+  if (static_cast<size_t>(key) >= entries_.size()) entries_.resize(key + 1);
+  entries_[key] = entry;
+}
+
+void GrammarMemo::Hold(Shared& shared) {
+  if (!shared_.insert(&shared).second) return;
+  mask_bytes_ += SizeOf(shared.first);
+  if (shared.second.users++ == 0) store_->bytes_ += SizeOf(shared.first);
 }
 
 bool GrammarMemo::IsCurrent(Position position) const {
@@ -99,8 +139,9 @@ GrammarMemo::Entry GrammarMemo::Find(Position position) {
 // Notes a use, and any growth. It may evict this very memo.
 void GrammarMemo::Recount() {
   last_use_ = ++store_->clock_;
-  const int64_t bytes =
-      automaton_->bytes() + entries_.capacity() * sizeof(Entry) + masks_.size() * kNodeBytes;
+  const int64_t bytes = automaton_->bytes() + likenesses_->bytes() +
+                        entries_.capacity() * sizeof(Entry) +
+                        (masks_.size() + shared_.size()) * kNodeBytes;
   if (bytes == own_bytes_) return;
   store_->bytes_ += bytes - own_bytes_;
   own_bytes_ = bytes;
@@ -108,6 +149,11 @@ void GrammarMemo::Recount() {
 }
 
 void GrammarMemo::Evict() {
+  for (Shared* shared : shared_) {
+    if (--shared->second.users > 0) continue;
+    store_->bytes_ -= SizeOf(shared->first);
+    store_->by_likeness_.erase(store_->by_likeness_.find(shared->first));
+  }
   for (const Mask* mask : masks_) {
     const auto stored = store_->users_.find(*mask);
     if (--stored->second > 0) continue;
@@ -119,6 +165,8 @@ void GrammarMemo::Evict() {
   own_bytes_ = mask_bytes_ = 0;
   masks_ = decltype(masks_)();
   entries_ = decltype(entries_)();
+  shared_ = decltype(shared_)();
+  likenesses_.reset();
   automaton_.reset();
   generation_ = (generation_ + 1) & INT32_MAX;
 }

@@ -9,6 +9,7 @@
 #include <unordered_set>
 
 #include "automaton.h"
+#include "likeness.h"
 #include "mask.h"
 
 namespace grammar_guard {
@@ -28,7 +29,7 @@ class GrammarMemo;
 // Every call on it, or on one of its memos, is made with `mutex` held.
 class MaskStore {
  public:
-  MaskStore(Tokens tokens, int64_t budget) : tokens(std::move(tokens)), budget_(budget) {}
+  MaskStore(Tokens tokens, int64_t budget);
 
   int64_t bytes() const { return bytes_; }
 
@@ -42,8 +43,19 @@ class MaskStore {
     size_t operator()(const Mask& mask) const noexcept { return mask.hash(); }
   };
 
+  struct Entry {
+    const Mask* mask = nullptr;
+    bool complete = false;
+  };
+  struct Shared {
+    Entry entry;
+    int64_t users = 0;  // Each also holds the mask.
+  };
+
   void Trim(GrammarMemo& grown);
 
+  std::vector<Suffixes> suffixes_;
+  std::unordered_map<std::string, Shared> by_likeness_;
   std::unordered_map<Mask, int64_t, Hash> users_;  // How many memos hold each mask.
   std::unordered_set<GrammarMemo*> memos_;         // Those that hold anything.
   Mask incoming_;  // Most are stored already, and then need no memory of their own.
@@ -73,24 +85,27 @@ class GrammarMemo {
 
  private:
   friend class MaskStore;
-  struct Entry {
-    const Mask* mask = nullptr;
-    bool complete = false;
-  };
+  using Entry = MaskStore::Entry;
+  using Shared = std::pair<const std::string, MaskStore::Shared>;
 
   bool IsCurrent(Position position) const;
   Entry Find(Position position);
+  Entry Borrow(Position position);
+  void Keep(int32_t key, Entry entry);
+  void Hold(Shared& shared);
   void Recount();
   void Evict();
 
   std::shared_ptr<MaskStore> store_;
   Grammar grammar_;
   std::optional<Automaton> automaton_;
+  std::optional<Likenesses> likenesses_;
+  std::unordered_set<Shared*> shared_;
   std::vector<Entry> entries_;  // By mask key.
   std::unordered_set<const Mask*> masks_;
   int64_t generation_ = 0, last_use_ = 0;
   int64_t own_bytes_ = 0;   // Its part of the store's count.
-  int64_t mask_bytes_ = 0;  // Its masks, shared or not.
+  int64_t mask_bytes_ = 0;  // Its masks and likenesses, shared or not.
 };
 
 }  // namespace grammar_guard

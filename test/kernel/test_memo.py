@@ -164,15 +164,35 @@ class Request:
 )
 def test_random_grammars(engine, intersections, monkeypatch):
     monkeypatch.setattr(memo_module, "_MAX_LAG", 4)
-    memo = new_memo()
+    memo, held = new_memo(), []  # Held, so that they lend each other masks.
     for seed in range(40):
         rng = random.Random(seed)
         compiled = both_ways(memo, random_grammar(rng, intersections), engine)
+        held.append(compiled)
         for _ in range(5):
             request = Request(compiled)
             for _ in range(20):
                 request.step(rng)
     assert memo.hits > memo.misses > 40
+
+
+def test_masks_lent_between_random_grammars():
+    """A few repeats before many continuations, so that many states are nearly alike."""
+    items = [Text("a"), Text("ab"), Chars(build.ranges_of("a€")), build.ANY_CHAR]
+    rng, memo, held = random.Random(0), new_memo(), []
+
+    def repeat():
+        low = rng.choice([0, 0, 1, 5, 6])
+        return Repeat(rng.choice(items), low, rng.choice([None, low + 1, low + 4, low + 5]))
+
+    for _ in range(150):
+        rest = [Text("".join(rng.choices("1)b", k=rng.randrange(3)))), repeat()]
+        grammar = prune(Grammar((Seq((repeat(), *rest[: rng.randrange(3)])),)), "")
+        held.append(both_ways(memo, grammar, rng.choice(list(ENGINES))))
+        request = Request(held[-1])
+        for _ in range(8):
+            request.step(rng)
+    assert memo.hits > memo.misses
 
 
 @each_engine
@@ -209,6 +229,23 @@ def test_counters_far_from_their_bounds_share_a_mask(engine):
     memo = new_memo()
     run(both_ways(memo, grammar, engine), [A] * 60)
     assert memo.misses == (1 + 4) + (1 + 4)
+
+
+def test_states_that_no_token_can_tell_apart_share_a_mask():
+    def field(high, after):
+        return Grammar((Seq((Repeat(Chars(build.ranges_of("ab")), 0, high), Text(after))),))
+
+    memo, held = new_memo(), []
+    # No token holds `)1`, but one holds `))`. The last bound is within reach of `aaaa`.
+    for high, after, misses in [(30, ")1", 1), (None, ")1€", 0), (30, "))", 1), (3, ")1", 1)]:
+        before = memo.misses
+        held.append(both_ways(memo, field(high, after)))
+        run(held[-1], [])
+        assert memo.misses - before == misses
+    del held[0]  # The grammar that lent its mask.
+    run(held[0], [A, B, CLOSE, ONE])
+    held.clear()
+    assert memo.size_bytes == 0
 
 
 def test_nested_counters():
