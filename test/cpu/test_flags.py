@@ -88,7 +88,7 @@ def test_every_refused_flag_is_one_of_the_hosts(supplied):
 
 
 def validate(input_ids, input_embeds=None):
-    config = SimpleNamespace(vocab_size=10, hidden_size=2, is_multimodal=False)
+    config = SimpleNamespace(vocab_size=10, is_multimodal=False)
     manager, request = (
         SimpleNamespace(model_config=config),
         SimpleNamespace(input_embeds=input_embeds),
@@ -103,7 +103,6 @@ def test_a_prompt_with_an_unknown_id_is_refused(token):
         validate([0, token, 9])
 
 
-def test_embeddings_of_the_wrong_width_are_refused():
-    validate(None, [[0.0, 0.0]])
+def test_a_prompt_of_embeddings_is_refused():
     with pytest.raises(ValueError, match="input_embeds"):
-        validate(None, [[0.0, 0.0], [0.0]])
+        validate(None, [[0.0, 0.0]])

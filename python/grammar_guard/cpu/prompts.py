@@ -15,12 +15,12 @@ def validate(
 ) -> None:
     """Wraps the tokenizer manager's check, whose `ValueError` becomes HTTP 400."""
     original(manager, request, input_ids, **options)
+    if getattr(request, "input_embeds", None) is not None:
+        # The host prefills such a request together with token prompts, whose rows it then omits.
+        raise ValueError("The portable CPU platform cannot serve input_embeds.")
     config = manager.model_config
-    if (embeds := getattr(request, "input_embeds", None)) is not None:
-        if not len(embeds) or any(len(row) != config.hidden_size for row in embeds):
-            raise ValueError(f"input_embeds must be rows of {config.hidden_size} numbers.")
     # Multimodal prompts mark their media with ids past the vocabulary.
-    elif input_ids and not config.is_multimodal:
+    if input_ids and not config.is_multimodal:
         for token in (min(input_ids), max(input_ids)):
             if not 0 <= token < config.vocab_size:
                 raise ValueError(f"input_ids must be in [0, {config.vocab_size}), got {token}.")

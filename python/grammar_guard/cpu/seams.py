@@ -100,7 +100,7 @@ STARTUP = (
     Hook(
         "sglang.srt.managers.tokenizer_manager.TokenizerManager._validate_one_request",
         prompts.validate,
-        "The host lets a prompt with an unknown id reach the embedding, which raises.",
+        "The host lets unknown ids and `input_embeds` reach the model, which raises.",
     ),
     Hook(
         "sglang.srt.distributed.bootstrap._bind_threads_if_cpu",
