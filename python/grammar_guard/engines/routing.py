@@ -17,20 +17,26 @@ BEARABLE_MS = 2000.0
 """Or in this time, where llguidance would parse open text one character at a time."""
 
 # xgrammar's time grows with a grammar's size several times as fast as llguidance's, even when all
-# its lexemes are cached. These are about an object of ten properties.
-_MOST_STRUCTURE = 64
-_MOST_PARTS = 256
+# its lexemes are cached. These are about an object of six properties.
+_MOST_STRUCTURE = 40
+_MOST_PARTS = 180
 
 
 def route(graph: Graph, grammar: Grammar) -> Plan:
     """Uses up `graph`, which is that of `grammar`."""
-    is_small = len(graph.order) <= _MOST_PARTS and len(outside_lexemes(graph)) <= _MOST_STRUCTURE
-    if is_small and (ebnf := write_ebnf(graph, QUICK_MS)):
+    if _is_small(graph) and (ebnf := write_ebnf(graph, QUICK_MS)):
         return ebnf_plan(ebnf)
     mark_lexemes(graph)
     if has_bare_text(graph) and (ebnf := write_ebnf(Graph(grammar), BEARABLE_MS)):
         return ebnf_plan(ebnf)
     return llguidance_plan(write_lark(graph))
+
+
+def _is_small(graph: Graph) -> bool:
+    if len(graph.order) > _MOST_PARTS:
+        return False
+    has_lexemes = any(part.marked for part in graph.order)
+    return not has_lexemes or len(outside_lexemes(graph)) <= _MOST_STRUCTURE
 
 
 def literals(graph: Graph) -> list[str]:
