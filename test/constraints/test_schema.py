@@ -123,7 +123,7 @@ def test_open_objects_leave_only_duplicate_keys_to_the_check(name, engine):
 
 
 # fmt: off
-@pytest.mark.parametrize(("schema", "passing", "failing", "rule", "message"), [
+DEFERRED = [
     (props(a={"items": {"type": "number"}, "uniqueItems": True}), '{"a":[1,2]}', '{"a":[1,1.0]}', "uniqueItems at /properties/a", "uniqueItems at /a (schema: /properties/a/uniqueItems)"),
     ({"items": INT, "uniqueItems": True}, f"[{2**70},{2**70 + 1}]", f"[{2**70},{2**70}]", "uniqueItems at the root", "uniqueItems at the root"),
     ({"items": {"type": "object"}}, '[{"a":1}]', r'[{},{"a":1,"\u0061":2}]', "duplicate keys at /items", "duplicate keys in the object at /1"),
@@ -132,8 +132,11 @@ def test_open_objects_leave_only_duplicate_keys_to_the_check(name, engine):
     (STR | {"format": "regex"}, '"(a)"', '"(a"', "format at the root", "format at the root"),
     (STR | {"not": {"format": "date"}}, '"x"', '"2024-01-01"', "not at the root", "not at the root"),
     ({"items": STR | {"pattern": r"\A[a-z]{,2}\Z"}, "uniqueItems": True}, '["a","b"]', '["a","a"]', "uniqueItems at the root", "uniqueItems"),
-])
+]
 # fmt: on
+
+
+@pytest.mark.parametrize(("schema", "passing", "failing", "rule", "message"), DEFERRED)
 def test_the_final_check_names_the_rule(schema, passing, failing, rule, message):
     served = Served(reading_of(schema))
     assert rule in served.deferred

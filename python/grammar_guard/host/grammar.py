@@ -62,6 +62,8 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         """Whether a control token that ends the reply has to be left out of it."""
         self.unchecked: bytes | None = None
         """The finished answer, until it goes to its final check."""
+        self.current_token: int | None = None
+        """Disaggregated decode takes None to mean that the prefill's token is still to be given."""
         self._given = 0
 
     def accept_token(self, token: int) -> None:
@@ -69,7 +71,7 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         if self._given == len(self.guard.tokens):
             self.guard.accept(token)
         self._given += 1
-        self.current_token = token  # Disaggregated decode takes None to mean "not yet given".
+        self.current_token = token
 
     def rollback(self, k: int) -> None:
         self._given = max(self._given - k, 0)

@@ -96,4 +96,5 @@ def _json_object(name: str, value: Any) -> dict[str, Any]:
 
 @functools.cache
 def _response_format() -> TypeAdapter[Any]:
-    return TypeAdapter(protocol.ChatCompletionRequest.model_fields["response_format"].annotation)
+    field = protocol.ChatCompletionRequest.model_fields["response_format"]
+    return TypeAdapter(field.annotation)

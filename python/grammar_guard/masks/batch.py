@@ -35,7 +35,8 @@ class MaskBuilder:
 
     def decode(self, batch: Batch, device: torch.device) -> BatchMask:
         buffer = self._buffers.take(len(batch), device)
-        mask, rows, failed = buffer.mask, [], {}
+        rows: list[int] = []
+        mask, failed = buffer.mask, {}
         for row, guard in enumerate(batch):
             if guard is None or guard.end is not None:
                 continue
@@ -58,7 +59,8 @@ class MaskBuilder:
         """The trees are `[requests, width]`. Node `j` of request `i` is row `i * width + j`."""
         width = tokens.shape[1]
         buffer = self._buffers.take(tokens.size, device)
-        mask, roots, failed = buffer.mask, [], {}
+        roots: list[int] = []
+        mask, failed = buffer.mask, {}
         for index, guard in enumerate(batch):
             if guard is None or guard.end is not None:
                 continue

@@ -80,7 +80,7 @@ class _Parser(Structure):
         return rule
 
     def free(self, markers: Markers) -> Node:
-        return self._scanner(lambda reply, at: range(at, _first_end(markers, reply, at)))
+        return self._scanner(lambda reply, at: reversed(range(at, _first_end(markers, reply, at))))
 
     def until(self, trigger: str, markers: Markers) -> Node:
         def scan(reply: str, at: int) -> list[int]:

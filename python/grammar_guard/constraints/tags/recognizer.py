@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
 
 Scanner = Callable[[str, int], Iterable[int]]
-"""Given a text and a start, the places where a match may end."""
+"""Given a text and a start, the places where a match may end, the likeliest first."""
+
+_SCANNING = -1
 
 _Task = tuple[Node, int, int]
 """What to do once a node has matched: the node around it, how far that has got, and its start."""
@@ -19,16 +23,21 @@ class Recognizer(NamedTuple):
     rules: Sequence[Node]
     scanners: Mapping[int, Scanner]
 
-    def ends(self, node: Node, text: str, start: int) -> set[int]:
+    def ends(self, node: Node, text: str, start: int) -> Iterator[int]:
         """Where a match from `start` may end. A `Both` counts as its first item."""
         return _ends(Seq((node,)), self.rules, self.scanners, text, start)
 
 
 def _ends(
     root: Node, rules: Sequence[Node], scanners: Mapping[int, Scanner], text: str, origin: int
-) -> set[int]:
-    """Tries every parse, and each node once at each place."""
-    ends: dict[tuple[int, int], set[int]] = {(id(root), origin): set()}
+) -> Iterator[int]:
+    """Tries every parse, and each node once at each place.
+
+    It goes depth first and takes a scanner's ends one at a time, so that a caller who stops at the
+    end that it wants has not paid for every place in a long run of free text.
+    """
+    scans: dict[tuple[int, int], Iterator[int]] = {}
+    ends: dict[tuple[int, int], set[int]] = {}
     waiting: dict[tuple[int, int], list[_Task]] = defaultdict(list)
     agenda: list[tuple[Node, int, int, int]] = [(root, 0, origin, origin)]
     seen: set[tuple[int, int, int, int]] = set()
@@ -64,7 +73,16 @@ def _ends(
 
     while agenda:
         node, step, start, at = agenda.pop()
-        if isinstance(node, Repeat):
+        if step == _SCANNING:
+            if (end := next(scans[id(node), start], None)) is not None:
+                agenda.append((node, step, start, at))
+                finish(node, start, end)
+        elif node is root and step:
+            yield at
+        elif (scanner := _scanner(node, scanners)) is not None:
+            scans[id(node), start] = iter(scanner(text, at))
+            agenda.append((node, _SCANNING, start, at))
+        elif isinstance(node, Repeat):
             if step >= node.low:
                 finish(node, start, at)
             if node.high is None:
@@ -78,9 +96,23 @@ def _ends(
         elif isinstance(node, Alt):
             for option in node.options:
                 call(option, at, (node, 1, start))
-        elif isinstance(node, Ref) and node.rule in scanners:
-            for end in scanners[node.rule](text, at):
-                finish(node, start, end)
         elif isinstance(node, Ref):
             call(rules[node.rule], at, (node, 1, start))
-    return ends[id(root), origin]
+
+
+def _scanner(node: Node, scanners: Mapping[int, Scanner]) -> Scanner | None:
+    if isinstance(node, Repeat) and isinstance(node.item, Chars):
+        return _run_of(node.item, node.low, node.high)
+    return scanners.get(node.rule) if isinstance(node, Ref) else None
+
+
+@lru_cache(maxsize=256)
+def _run_of(characters: Chars, low: int, high: int | None) -> Scanner:
+    ranges = "".join(f"\\U{first:08x}-\\U{last:08x}" for first, last in characters.ranges)
+    run = re.compile(f"[{ranges}]*")
+
+    def scan(text: str, at: int) -> range:
+        found = run.match(text, at, len(text) if high is None else at + high)
+        return range(found.end() if found else at, at + low - 1, -1)
+
+    return scan
