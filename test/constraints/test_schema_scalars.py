@@ -63,6 +63,8 @@ def examine(seed):
     for numeral in samples:
         if not is_valid(numeral):
             assert served.verdict(numeral) == "masked", (schema, numeral)
+        elif not is_valid(repr(float(numeral))):
+            continue  # An integer that rounds onto the bound may go either way.
         elif len(numeral) < 40 and numeral not in ("-0.0", "9007199254740992.0"):
             assert served.verdict(numeral) == "ok", (schema, numeral)
     for _ in range(8):

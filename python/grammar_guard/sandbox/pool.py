@@ -116,15 +116,16 @@ class Pool:
 
     def _start_tasks(self) -> None:
         while self._idle and (task := self._next_task()):
-            if task.future.cancelled():
-                continue
-            worker = self._idle.pop()
-            self._busy[worker] = task
-            task.started, task.cpu_seconds = time.monotonic(), None
-            try:
-                worker.connection.send((task.job, getattr(self._settings, task.limit)))
-            except OSError:
-                self._bury(worker)
+            if not task.future.cancelled():
+                self._start(self._idle.pop(), task)
+
+    def _start(self, worker: Worker, task: _Task) -> None:
+        self._busy[worker] = task
+        task.started, task.cpu_seconds = time.monotonic(), None
+        try:
+            worker.connection.send((task.job, getattr(self._settings, task.limit)))
+        except OSError:
+            self._bury(worker)
 
     def _next_task(self) -> _Task | None:
         if self._slow and self._slow_count() < self._size // 2:
@@ -192,7 +193,7 @@ class Pool:
             return
         if code == -signal.SIGKILL and not task.retried:  # From outside: perhaps not its fault.
             task.retried = True
-            self._new.appendleft(task)
+            self._start(self._idle.pop(0), task)  # The new one: the others may be dead too.
         else:
             task.settle(self._explain(task, code))
 
