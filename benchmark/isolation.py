@@ -5,6 +5,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import statistics
 import threading
@@ -94,10 +95,17 @@ def costly(mode, repeats):
     return results
 
 
-def first_mask(folder):
-    from backends import Guard, Stock
+@functools.cache
+def in_process_guard():
+    from backends import Guard
 
-    seconds = {Guard(): [], Stock("xgrammar"): []}
+    return Guard()
+
+
+def first_mask(folder):
+    from backends import Stock
+
+    seconds = {in_process_guard(): [], Stock("xgrammar"): []}
     for schema, _ in maskbench(folder):
         for backend, taken in seconds.items():
             started = time.perf_counter()
@@ -109,6 +117,27 @@ def first_mask(folder):
         median, p99 = np.percentile(taken, [50, 99])
         results[backend.name] = {"median_ms": median, "p99_ms": p99}
         print(f"  {backend.name:16}{len(taken):4} served, median {median:.1f} ms, p99 {p99:.0f} ms")
+    return results
+
+
+def growth():
+    """Milliseconds to the first mask and kilobytes cached, for one usual schema, 10 and 100."""
+    from grammar_guard.constraints.forms import Constraint
+
+    guard, results = in_process_guard(), []
+    for scale in (1, 10, 100):
+        samples = []
+        for seed in range(7):
+            parts = {f"part{i}": part for i, part in enumerate(schemas(scale, seed + 100 * scale))}
+            schema = json.dumps({"type": "object", "properties": parts, "required": list(parts)})
+            started = time.perf_counter()
+            guard.decode_mask([guard.compile(schema)()], vocab_size=VOCAB_SIZE, device="cpu")
+            taken = 1000 * (time.perf_counter() - started)
+            prepared = guard.runtime.compiler.submit(Constraint("json_schema", schema)).result()
+            samples.append((len(schema), taken, prepared.size_bytes / 1024))
+        length, taken, size = np.median(samples, axis=0)
+        results.append((scale, length, taken, size))
+        print(f"  {scale:4}x{length:8.0f} bytes{taken:8.1f} ms{size:8.0f} KB", flush=True)
     return results
 
 
@@ -136,7 +165,7 @@ def memory(count):
 
 
 def main():
-    parts = ["costly", "costly-stock", "first-mask", "memory"]
+    parts = ["costly", "costly-stock", "first-mask", "growth", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "maskbench", nargs="?", type=Path, default=ROOT / "../shared/data/maskbench"
@@ -163,6 +192,9 @@ def main():
             results["first-mask"] = first_mask(args.maskbench)
         else:
             print("  Skipped: no MaskBench folder was given.")
+    if "growth" in args.only:
+        print("A schema that holds several usual ones: time to its first mask, and its cached size")
+        results["growth"] = growth()
     if "memory" in args.only:
         print("Memory while distinct schemas arrive")
         results["memory"] = memory(args.schemas)

@@ -7,11 +7,11 @@ import openai
 import pytest
 
 from support.client import all_at_once, assert_valid, fault_id, generate
+from support.models import THINK_END
 
 pytestmark = pytest.mark.server("overlap", "0.5.23")
 
 EOT, RESERVED, PYTHON_TAG = 128009, 128255, 128010
-THINK_END = {524: 21, 27963: 20, 29: 19}  # With the penalties below: "</", "think", ">".
 ONCE_EACH = {"presence_penalty": 2, "frequency_penalty": 2}
 NO_SPACE = {220: -100, 198: -100}
 
@@ -114,12 +114,11 @@ def test_a_stream_that_has_begun_ends_with_its_error(server):
     assert chunks and all(chunk.choices[0].finish_reason is None for chunk in chunks)
 
 
-@pytest.mark.server("overlap", "normal", "0.5.23")
 def test_the_constraint_begins_where_thinking_ends(server):
-    bias = THINK_END | {EOT: 100, RESERVED: 100}
-    params = {"regex": r"(\d)x\1?", "temperature": 0, "logit_bias": bias, "stop": "th"} | ONCE_EACH
-    reply = generate(server, params, require_reasoning=True)
-    assert_valid(reply, params, r"[think</>]*</think>(\d)x\1?")
+    bias = {EOT: 100, RESERVED: 100}
+    params = {"regex": r"(\d)x\1?", "temperature": 0, "logit_bias": bias, "stop": "th"}
+    reply = generate(server, params, "Hmm", require_reasoning=True)
+    assert_valid(reply, params, r"</think>(\d)x\1?")
 
 
 @pytest.mark.server("normal")

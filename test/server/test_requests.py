@@ -104,8 +104,8 @@ def test_a_reply_that_fails_its_final_check_is_an_error(server, stream):
     items = {"type": "array", "items": {"type": "integer"}, "minItems": 2, "maxItems": 2}
     schema = {"properties": {"a": items | {"uniqueItems": True}}, "required": ["a"]}
     schema["type"] = "object"
-    comma, close, seven = 11, 60, 22
-    bias = {comma: 90, close: 90, seven: 50}
+    comma, close, seven, space = 11, 60, 22, 220
+    bias = {comma: 90, close: 90, seven: 50, space: 20}
     params = GREEDY | {"json_schema": json.dumps(schema), "max_new_tokens": 400}
     reply = generate(server, params | {"logit_bias": bias}, stream=stream)
     assert reply.status == 400

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.client import all_at_once, fault_id, generate
+from support.client import all_at_once, assert_valid, fault_id, generate
 
 pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "eagle-tp2")
 
@@ -59,16 +59,11 @@ def test_a_wrong_mask_would_be_noticed(server, servers):
 
 @pytest.mark.server("eagle")
 def test_reasoning_that_ends_inside_a_draft(server, servers):
-    # With the penalties, the biases spell "</", "think", ">".
-    bias = {524: 21, 27963: 20, 29: 19}
-    params = {
-        "regex": r"( \w+){6}",
-        "logit_bias": bias,
-        "presence_penalty": 2,
-        "frequency_penalty": 2,
-    }
+    params = {"regex": r"\d{6}", "temperature": 0}
     wanted, reply = (
-        greedy(s, params, 0, require_reasoning=True) for s in (servers["overlap"], server)
+        generate(s, params, "Hmm", require_reasoning=True) for s in (servers["overlap"], server)
     )
-    assert reply.ids == wanted.ids and reply.finish == "stop"
-    assert "</think> " in reply.text
+    assert_valid(reply, params, r"</think>\d{6}")
+    assert reply.ids == wanted.ids
+    # No draft is all digits, so the tokens that were accepted are the rest of `</think>`.
+    assert len(reply.ids) - 1 - reply.meta["spec_verify_ct"] >= 2

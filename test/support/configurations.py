@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from support.client import FAULT_ENV
@@ -13,6 +14,15 @@ ROOT = Path(__file__).parents[2]
 # A pool so small that a dozen long requests force retraction.
 CRAMPED = ["--max-total-tokens", 2400, "--chunked-prefill-size", 64, "--enable-mixed-chunk"]
 PARSERS = ["--reasoning-parser", "qwen3", "--tool-call-parser", "llama3"]
+
+
+def _other_architectures():
+    folder = Path(find_spec("sglang").origin).parent / "srt/models"
+    return ",".join(path.stem for path in folder.glob("*.py") if "llama" not in path.stem)
+
+
+# Importing every architecture is a fifth of a boot.
+ONLY_LLAMA = {"SGLANG_DISABLED_MODEL_ARCHS": _other_architectures()}
 
 
 def speculation(algorithm, draft, steps, top_k, tokens):
@@ -64,6 +74,6 @@ def named_server(name):
     """The tiny model, with metrics and fault injection; or for "default", `scripts/serve`."""
     if name == "default":
         return ScriptedServer()
-    env = {"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV
+    env = ONLY_LLAMA | ({"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV)
     python = python_of(name) if name == "0.5.23" else sys.executable
     return Server(tiny_llama3(), [*FLAGS[name](), "--enable-metrics"], env, python=python)

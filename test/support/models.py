@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import shutil
 import tempfile
@@ -16,7 +17,10 @@ from support.vocabularies import tokenizer_dir
 
 VOCAB_SIZE = 128_256
 EOS_IDS = (128_001, 128_008, 128_009)
+THINK_END = (524, 27963, 29)
+"""`</think>`, which greedy decoding writes after the prompt "Hmm"."""
 
+_HMM = 81_122
 _HIDDEN = 32
 _CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -82,6 +86,9 @@ def _target() -> Weights:
         "model.norm.weight": ones,
         "lm_head.weight": matrix(VOCAB_SIZE, _HIDDEN, 1),
     }
+    for token, successor in itertools.pairwise((_HMM, *THINK_END)):
+        embedding = weights["model.embed_tokens.weight"][token]
+        weights["lm_head.weight"][successor] = 1.5 * embedding / np.linalg.norm(embedding)
     # Attention is sharp, so that a wrong mask or cache slot changes the output. The second layer
     # is weak, so that a draft made of the first is right about half of the time.
     for index, gain in enumerate((0.6, 0.15)):

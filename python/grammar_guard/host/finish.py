@@ -172,6 +172,8 @@ def _text_of(state: Runtime, tokens: Sequence[int]) -> bytes:
 
 
 def _fail(state: Runtime, req: Any, cause: Cause, length: int) -> None:
+    if cause is Cause.REJECTED_TOKEN and req.grammar.guard.error is not None:
+        length = min(length, req.grammar.guard.error_at)  # Ranks agree on it a step later.
     req.finished_reason, req.finished_len = _fault_reason(state, req, cause), length
     # Its keys and values may hold the NaN, and ranks may have kept different lengths of them.
     req.skip_radix_cache_insert = True

@@ -32,8 +32,10 @@ def stream_output(
         if not isinstance(grammar, RequestGrammar):
             now.append(req)
         elif not req.finished():
-            # Text that has been sent can no longer be trimmed.
-            if grammar.stops is None or not grammar.stops.is_undecided():
+            # Text that has been sent can no longer be trimmed: at a stop string, or at a failure
+            # on which the ranks have yet to agree.
+            may_stop = grammar.stops is not None and grammar.stops.is_undecided()
+            if not may_stop and grammar.guard.error is None:
                 now.append(req)
         elif (held := _start_check(state, streamer, req, grammar)) is None:
             now.append(req)

@@ -1,0 +1,52 @@
+"""The servers of one test run, each booted while the tests before its own are running."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from support.configurations import named_server
+
+REFERENCE = "overlap"
+"""It stays up, since others are compared with it."""
+_AT_ONCE = 3 if psutil.virtual_memory().available > 16 << 30 else 1  # Each takes about 4 GB.
+
+
+class Fleet:
+    """`fleet[name]` is that server, once it is up. `names` is the order in which they are used."""
+
+    def __init__(self, names):
+        self._waiting, self._boots = list(names), {}
+        self._threads = ThreadPoolExecutor(2)
+        self._boot_ahead()
+
+    def __getitem__(self, name):
+        if name in self._waiting:
+            self._stop_all_but(REFERENCE, *self._waiting)
+            self._waiting.remove(name)
+        self._boot(name)
+        self._boot_ahead()
+        return self._boots[name].result()
+
+    def close(self):
+        self._stop_all_but()
+        self._threads.shutdown()
+
+    def _boot_ahead(self):
+        for name in self._waiting:
+            if len(self._boots) < _AT_ONCE:
+                self._boot(name)
+
+    def _boot(self, name):
+        if name not in self._boots:  # One that fails to start is not tried again.
+            server = named_server(name)
+            server.name = name
+            if folder := os.environ.get("SERVER_LOGS"):
+                server.log_path = Path(folder) / f"{name}.log"
+            self._boots[name] = self._threads.submit(server.__enter__)
+
+    def _stop_all_but(self, *kept):
+        for name in self._boots.keys() - kept:
+            if (boot := self._boots.pop(name)).exception() is None:
+                boot.result().__exit__()
