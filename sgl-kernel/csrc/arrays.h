@@ -41,6 +41,13 @@ struct Matrix {
 
   T* operator[](int64_t row) const { return data + row * stride; }
 
+  Matrix From(int64_t first) const {
+    Matrix rest = *this;
+    rest.data = (*this)[first];
+    rest.height -= first;
+    return rest;
+  }
+
   T* data;
   int64_t height, width, stride;
 };

@@ -1,6 +1,7 @@
 #include "memo.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace grammar_guard {
 namespace {
@@ -25,12 +26,23 @@ MaskStore::MaskStore(Tokens vocabulary, int64_t budget)
   suffixes_.emplace_back(tokens, ByteSet().set());
 }
 
+GrammarMemo* MaskStore::Numbered(int64_t number) const {
+  const auto found = memos_.find(number);
+  return found == memos_.end() ? nullptr : found->second;
+}
+
 void MaskStore::Trim(GrammarMemo& grown) {
   if (grown.own_bytes_ + grown.mask_bytes_ > std::min(budget_ / kShares, kMaxShare)) grown.Evict();
   while (bytes_ > budget_ && !memos_.empty()) {
-    const auto older = [](auto* a, auto* b) { return a->last_use_ < b->last_use_; };
-    (*std::min_element(memos_.begin(), memos_.end(), older))->Evict();
+    const auto older = [](auto a, auto b) { return a.second->last_use_ < b.second->last_use_; };
+    std::min_element(memos_.begin(), memos_.end(), older)->second->Evict();
   }
+}
+
+GrammarMemo::GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar)
+    : store_(std::move(store)), grammar_(std::move(grammar)) {
+  static std::atomic<int64_t> made = 0;
+  number_ = made++;
 }
 
 GrammarMemo::~GrammarMemo() {
@@ -42,7 +54,7 @@ Position GrammarMemo::Start() {
   if (!automaton_) {
     automaton_.emplace(grammar_, store_->tokens);
     likenesses_.emplace(grammar_, *automaton_, store_->tokens, store_->suffixes_);
-    store_->memos_.insert(this);
+    store_->memos_.emplace(number_, this);
   }
   const Position start = generation_ << 32 | automaton_->start();
   Recount();
@@ -161,7 +173,7 @@ void GrammarMemo::Evict() {
     store_->users_.erase(stored);
   }
   store_->bytes_ -= own_bytes_;
-  store_->memos_.erase(this);
+  store_->memos_.erase(number_);
   own_bytes_ = mask_bytes_ = 0;
   masks_ = decltype(masks_)();
   entries_ = decltype(entries_)();

@@ -32,6 +32,8 @@ class MaskStore {
   MaskStore(Tokens tokens, int64_t budget);
 
   int64_t bytes() const { return bytes_; }
+  // Null for a memo that holds nothing, or is another store's.
+  GrammarMemo* Numbered(int64_t number) const;
 
   Tokens tokens;
   std::mutex mutex;
@@ -56,20 +58,20 @@ class MaskStore {
 
   std::vector<Suffixes> suffixes_;
   std::unordered_map<std::string, Shared> by_likeness_;
-  std::unordered_map<Mask, int64_t, Hash> users_;  // How many memos hold each mask.
-  std::unordered_set<GrammarMemo*> memos_;         // Those that hold anything.
+  std::unordered_map<Mask, int64_t, Hash> users_;    // How many memos hold each mask.
+  std::unordered_map<int64_t, GrammarMemo*> memos_;  // Those that hold anything.
   Mask incoming_;  // Most are stored already, and then need no memory of their own.
   int64_t budget_, bytes_ = 0, clock_ = 0;
 };
 
 class GrammarMemo {
  public:
-  GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar)
-      : store_(std::move(store)), grammar_(std::move(grammar)) {}
+  GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar);
   ~GrammarMemo();  // Takes the mutex itself.
 
   MaskStore& store() const { return *store_; }
   const Grammar& grammar() const { return grammar_; }
+  int64_t number() const { return number_; }  // No other memo ever has it.
 
   Position Start();
   // The position after a token that is known to be allowed.
@@ -98,6 +100,7 @@ class GrammarMemo {
 
   std::shared_ptr<MaskStore> store_;
   Grammar grammar_;
+  int64_t number_;
   std::optional<Automaton> automaton_;
   std::optional<Likenesses> likenesses_;
   std::unordered_set<Shared*> shared_;

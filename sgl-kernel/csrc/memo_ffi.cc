@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "arrays.h"
+#include "batch.h"
 #include "memo.h"
 #include "tree_walk.h"
 
@@ -42,13 +43,16 @@ std::vector<T> Unpack(const ffi::Bytes& bytes) {
 
 auto Lock(const GrammarMemo& memo) { return std::lock_guard(memo.store().mutex); }
 
-Matrix<uint32_t> RowsFrom(const GrammarMemo& memo, ffi::TensorView mask, int64_t first) {
-  Matrix<uint32_t> rows(mask);
-  Require(rows.width == memo.store().tokens.words(), "the mask is not as wide as the vocabulary");
-  Require(first >= 0 && first < rows.height, "the row is outside the mask");
-  rows.data = rows[first];
-  rows.height -= first;
+Matrix<uint32_t> RowsOf(const MaskStore& store, ffi::TensorView mask) {
+  const Matrix<uint32_t> rows(mask);
+  Require(rows.width == store.tokens.words(), "the mask is not as wide as the vocabulary");
   return rows;
+}
+
+Matrix<uint32_t> RowsFrom(const GrammarMemo& memo, ffi::TensorView mask, int64_t first) {
+  const Matrix<uint32_t> rows = RowsOf(memo.store(), mask);
+  Require(first >= 0 && first < rows.height, "the row is outside the mask");
+  return rows.From(first);
 }
 
 ffi::ObjectRef NewStore(ffi::Bytes bytes, ffi::Bytes lengths, ffi::Bytes is_text, int64_t budget) {
@@ -63,6 +67,20 @@ ffi::Shape StoreCounts(const StoreObject* self) {
   return {self->store->hits, self->store->misses, self->store->bytes()};
 }
 
+// Returns the counts of rows and of missed requests, then those requests, then the complete rows.
+ffi::Bytes StoreFillBatch(const StoreObject* self, ffi::Bytes cursors, ffi::Bytes tokens,
+                          ffi::Bytes first_child, ffi::Bytes next_sibling, int64_t width,
+                          ffi::TensorView mask, ffi::TensorView targets) {
+  const std::lock_guard lock(self->store->mutex);
+  Tree trees{Unpack<int64_t>(tokens), Unpack<int64_t>(first_child), Unpack<int64_t>(next_sibling)};
+  const Filled filled = FillBatch(*self->store, Unpack<Cursor>(cursors), trees, width,
+                                  RowsOf(*self->store, mask), Vector<int32_t>(targets));
+  std::vector<int64_t> out{filled.rows, static_cast<int64_t>(filled.missed.size())};
+  out.insert(out.end(), filled.missed.begin(), filled.missed.end());
+  out.insert(out.end(), filled.complete.begin(), filled.complete.end());
+  return {reinterpret_cast<const char*>(out.data()), out.size() * sizeof(int64_t)};
+}
+
 ffi::ObjectRef NewMemo(const StoreObject* store, ffi::Bytes table) {
   auto object = ffi::make_object<MemoObject>();
   object->memo = std::make_shared<GrammarMemo>(store->store, Grammar(Unpack<int32_t>(table)));
@@ -70,6 +88,8 @@ ffi::ObjectRef NewMemo(const StoreObject* store, ffi::Bytes table) {
 }
 
 int64_t GrammarBytes(const MemoObject* self) { return self->memo->grammar().bytes(); }
+
+int64_t Number(const MemoObject* self) { return self->memo->number(); }
 
 Position Start(const MemoObject* self) {
   const auto lock = Lock(*self->memo);
@@ -129,7 +149,9 @@ ffi::Bytes WalkOutcomes(WalkObject* self) { return self->walk->outcomes(); }
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_new, NewStore)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_counts, StoreCounts)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_fill_batch, StoreFillBatch)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(memo_new, NewMemo)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(memo_number, Number)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(memo_grammar_bytes, GrammarBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(memo_start, Start)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(memo_advance, Advance)

@@ -5,14 +5,16 @@
 namespace grammar_guard {
 
 TreeWalk::TreeWalk(GrammarMemo& memo, Position root, Tree tree, Matrix<uint32_t> rows,
-                   std::vector<int32_t> ends)
-    : memo_(memo), tree_(std::move(tree)), rows_(rows), ends_(std::move(ends)) {
+                   std::vector<int32_t> ends, Layout layout)
+    : memo_(memo), tree_(std::move(tree)), rows_(rows), ends_(std::move(ends)), layout_(layout) {
   const size_t size = tree_.tokens.size();
   Require(tree_.first_child.size() == size && tree_.next_sibling.size() == size,
           "a tree's tokens and links must have one length");
   Require(static_cast<int64_t>(size) <= rows.height, "the tree does not fit the mask");
   visits_.resize(size);
   outcomes_.resize(size, kUnreached);
+  order_.reserve(size);
+  pending_.reserve(size);
   if (size == 0) return;
   visits_[0] = {root, 0, true};
   pending_.push_back(0);
@@ -21,7 +23,7 @@ TreeWalk::TreeWalk(GrammarMemo& memo, Position root, Tree tree, Matrix<uint32_t>
 std::vector<int32_t> TreeWalk::Run() {
   while (!pending_.empty()) {
     const int32_t node = pending_.back();
-    const int complete = memo_.Fill(visits_[node].position, rows_[node]);
+    const int complete = memo_.Fill(visits_[node].position, RowOf(node));
     if (complete != kMiss) {
       Descend(complete);
       continue;
@@ -42,7 +44,7 @@ std::vector<int32_t> TreeWalk::Run() {
 
 void TreeWalk::Supply(bool complete) {
   Require(!pending_.empty(), "the walk is over");
-  memo_.Remember(visits_[pending_.back()].position, rows_[pending_.back()], complete);
+  memo_.Remember(visits_[pending_.back()].position, RowOf(pending_.back()), complete);
   Descend(complete);
 }
 
@@ -51,7 +53,8 @@ void TreeWalk::Descend(bool complete) {
   const int32_t node = pending_.back();
   pending_.pop_back();
   outcomes_[node] = complete ? kComplete : kReached;
-  uint32_t* row = rows_[node];
+  uint32_t* row = RowOf(node);
+  order_.push_back(node);
   // The first child is walked last. It is the likeliest to be kept, and the engine stays there.
   for (uint64_t child = tree_.first_child[node]; child < visits_.size() && !visits_[child].linked;
        child = tree_.next_sibling[child]) {

@@ -18,10 +18,12 @@ struct Tree {
 class TreeWalk {
  public:
   enum Outcome : char { kUnreached, kReached, kComplete };
+  // Node i's mask goes to rows[i], or to the next row that is free.
+  enum Layout { kByNode, kPacked };
 
-  // Node i's mask goes to rows[i]. The `ends` are set on the rows of whole sentences.
+  // The `ends` are set on the rows of whole sentences.
   TreeWalk(GrammarMemo& memo, Position root, Tree tree, Matrix<uint32_t> rows,
-           std::vector<int32_t> ends);
+           std::vector<int32_t> ends, Layout layout = kByNode);
 
   // Goes on, depth first, until a node has no stored mask. Returns that node, then the tokens
   // that lead to it, less those that left the position as it was. Empty once the walk is over.
@@ -30,6 +32,8 @@ class TreeWalk {
   void Supply(bool complete);
 
   const std::string& outcomes() const { return outcomes_; }
+  // The nodes reached so far.
+  const std::vector<int32_t>& order() const { return order_; }
 
  private:
   struct Visit {
@@ -38,6 +42,7 @@ class TreeWalk {
     bool linked = false;
   };
 
+  uint32_t* RowOf(int32_t node) const { return rows_[layout_ == kPacked ? order_.size() : node]; }
   void Descend(bool complete);
   bool InVocabulary(int64_t token) const;
 
@@ -45,8 +50,9 @@ class TreeWalk {
   Tree tree_;
   Matrix<uint32_t> rows_;
   std::vector<int32_t> ends_;
+  Layout layout_;
   std::vector<Visit> visits_;
-  std::vector<int32_t> pending_;
+  std::vector<int32_t> pending_, order_;
   std::string outcomes_;
 };
 

@@ -43,20 +43,54 @@ class MaskStore:
     def __init__(self, pieces: Sequence[bytes], is_text: Sequence[bool], budget: int) -> None:
         lengths = array("i", map(len, pieces)).tobytes()
         self.handle = function("store_new")(b"".join(pieces), lengths, bytes(is_text), budget)
-        self._last: tuple[Any, Any] = (None, None)
+        self._fill_batch = partial(_quick("store_fill_batch"), self.handle)
+        self.tensor = _Converter().tensor
+        self._targets = _Converter().tensor
 
     def counts(self) -> Counts:
         return Counts(*_quick("store_counts")(self.handle))
 
-    def tensor(self, mask: NDArray[np.int32]) -> Any:
-        """The mask as the library takes it. Converting costs more than a hit, and a batch's rows
-        are all in one array, so the last one is kept."""
+    def fill_batch(
+        self,
+        cursors: list[int],
+        trees: Sequence[NDArray[np.int64]] | None,
+        mask: NDArray[np.int32],
+        targets: NDArray[np.int32],
+    ) -> tuple[int, Sequence[int], Sequence[int]]:
+        """Fills rows, from the top, for the requests whose masks are all stored.
+
+        `cursors` has three numbers for each: its place in the batch, its memo's `number` and its
+        position. `trees` are tokens, first children and next siblings, as `[batch, width]`. Each
+        node that is reached gets a row, and `targets` gets `place * width + node` at that row.
+
+        Returns the count of rows, the places of the other requests, and the rows that are complete.
+        """
+        links = (b"", b"", b"") if trees is None else map(_packed, trees)
+        width = 1 if trees is None else trees[0].shape[1]
+        packed = array("q", cursors).tobytes()
+        out = array(
+            "q", self._fill_batch(packed, *links, width, self.tensor(mask), self._targets(targets))
+        )
+        return out[0], out[2 : 2 + out[1]], out[2 + out[1] :]
+
+
+class _Converter:
+    """Converting an array costs more than a hit, and each step uses the same, so it is kept."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Any, Any] = (None, None)
+
+    def tensor(self, values: NDArray[np.int32]) -> Any:
         last = self._last
-        if last[0] is not mask:
+        if last[0] is not values:
             import tvm_ffi
 
-            last = self._last = (mask, tvm_ffi.from_dlpack(mask))
+            last = self._last = (values, tvm_ffi.from_dlpack(values))
         return last[1]
+
+
+def _packed(links: ArrayLike) -> bytes:
+    return np.asarray(links, np.int64).tobytes()
 
 
 class GrammarMemo:
@@ -73,6 +107,8 @@ class GrammarMemo:
         def bound(name: str) -> Callable[..., Any]:
             return partial(_quick(name), handle)
 
+        self.store = store
+        self.number: int = bound("memo_number")()
         self.grammar_bytes: int = bound("memo_grammar_bytes")()
         self.tensor = store.tensor
         self.start: Callable[[], int] = bound("memo_start")
@@ -100,12 +136,9 @@ class GrammarMemo:
         lead to from the root, and says whether it is complete. Returns a byte for each node: 0 if
         it was not reached, 1 if it was, 2 if it is also complete.
         """
-        tokens, first_child, next_sibling = tree
         walk = self._new_walk(
             root,
-            np.asarray(tokens, np.int64).tobytes(),
-            np.asarray(first_child, np.int64).tobytes(),
-            np.asarray(next_sibling, np.int64).tobytes(),
+            *map(_packed, tree),
             self.tensor(mask),
             first_row,
             b"" if ends is None else np.asarray(ends, np.int32).tobytes(),

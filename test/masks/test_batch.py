@@ -11,6 +11,7 @@ from grammar_guard.masks.batch import MaskBuilder
 from grammar_guard.masks.ending import EndRules
 from grammar_guard.masks.faults import Fault, StepFaults, repair_ids
 from grammar_guard.masks.request import GuardedMatcher
+from grammar_guard_kernel.memo import MaskStore
 from support import naive
 
 CPU = torch.device("cpu")
@@ -21,7 +22,10 @@ def rows_of(world, mask):
 
 
 def verify(world, batch, *links):
-    return rows_of(world, MaskBuilder(1).verify(batch, *map(np.array, links), CPU))
+    """A row that is not sent is not masked."""
+    width, anything = len(links[0][0]), {piece.decode() for piece in world.vocab.pieces}
+    unmasked = {row: anything for row in range(len(batch) * width) if batch[row // width]}
+    return unmasked | rows_of(world, MaskBuilder(1).verify(batch, *map(np.array, links), CPU))
 
 
 def test_a_tree_is_not_a_chain(world):
@@ -119,6 +123,27 @@ def test_batches_of_trees_agree_with_a_naive_oracle(world, seed):
         assert verify(world, batch, *zip(*trees, strict=True)) == expected
     roots = {row // width: names for row, names in expected.items() if row % width == 0}
     assert rows_of(world, MaskBuilder(1).decode(batch, CPU)) == roots
+
+
+def test_stored_masks_serve_a_batch_with_no_call_to_a_matcher(world, monkeypatch):
+    if not world.settings.mask_cache_mb:
+        pytest.skip("no mask is stored")
+    batch = [world.guard("a+"), None, world.guard("cb")]
+    links = [[0, *world.ids("a", "c")]] * 3, [[1, -1, -1]] * 3, [[-1, 2, -1]] * 3
+    verify(world, batch, *links)
+    monkeypatch.delattr(GuardedMatcher, "fill_tree")
+    assert rows_of(world, MaskBuilder(1).verify(batch, *map(np.array, links), CPU)) == {
+        0: {"a"},
+        1: {"a", "<e>"},
+        6: {"c"},
+        8: {"b"},
+    }
+
+
+def test_a_batch_survives_a_failure_of_its_native_call(world, monkeypatch):
+    batch = [world.guard("a+"), world.guard("cb")]
+    monkeypatch.setattr(MaskStore, "fill_batch", lambda *_: 1 / 0)
+    assert rows_of(world, MaskBuilder(1).decode(batch, CPU)) == {0: {"a"}, 1: {"c"}}
 
 
 def test_a_step_touches_only_its_constrained_and_faulty_rows(world):

@@ -83,6 +83,11 @@ class MemoMatcher:
         self._path: list[int] = []
         self._engine = _LazyEngine(compiled, self._path)
 
+    @property
+    def cursor(self) -> tuple[GrammarMemo, int]:
+        """What `MaskStore.fill_batch` needs to do the work of `fill` or `fill_tree`."""
+        return self._memo, self._position
+
     def fill(self, mask: Bitmask, row: int) -> bool:
         memo = self._memo
         tensor = memo.tensor(mask)

@@ -83,9 +83,16 @@ class ReasoningMatcher:
 
     @property
     def fill_tree(self) -> Any:
-        """The engine's own tree walk, once thinking is over for good."""
+        return self._after_thinking("fill_tree")
+
+    @property
+    def cursor(self) -> Any:
+        return self._after_thinking("cursor")
+
+    def _after_thinking(self, name: str) -> Any:
+        """The engine's own fast paths apply once thinking is over for good."""
         if type(self._wrap) is ReasonerGrammarObject and self._wrap._is_generation():
-            return getattr(self._answer and self._answer.matcher, "fill_tree", None)
+            return getattr(self._answer and self._answer.matcher, name, None)
         return None
 
     def fill(self, mask: Bitmask, row: int) -> bool:

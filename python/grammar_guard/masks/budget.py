@@ -12,13 +12,16 @@ class MatchBudget:
     So a long reply of cheap masks never runs out, and one whose masks stay dear soon does.
     """
 
-    __slots__ = ("_earned", "_full", "_left")
+    __slots__ = ("_earned", "_full", "_left", "unpaid")
 
     def __init__(self, settings: Settings) -> None:
         self._earned = settings.step_seconds
         self._left = self._full = settings.match_seconds
+        self.unpaid = 0
+        """Masks that were only copied, and that the next charge credits."""
 
     def charge(self, seconds: float, masks: int) -> None:
+        masks, self.unpaid = max(masks, self.unpaid), 0
         # No one call spends it all, since that call may only have met a garbage collection.
         left = self._left + max(masks * self._earned - seconds, -0.75 * self._full)
         self._left = left if left < self._full else self._full

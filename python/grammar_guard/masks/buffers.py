@@ -14,17 +14,22 @@ class MaskBuffer:
         pinned = device.type == "cuda"
         self.capacity = capacity
         self._device = device
+        self._is_local = device.type == "cpu"
         self._mask = torch.empty((capacity, words), dtype=torch.int32, pin_memory=pinned)
         self._rows = torch.empty(capacity, dtype=torch.int32, pin_memory=pinned)
         self._copied: Any = torch.cuda.Event() if pinned else None
+        self._views: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # Slicing is slow.
         self.mask = self._mask.numpy()
         self.rows = self._rows.numpy()
 
     def send(self, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         """The first `count` rows on the device. Only a pinned buffer's copy is left in flight."""
+        if (views := self._views.get(count)) is None:
+            views = self._views[count] = self._mask[:count], self._rows[:count]
+        if self._is_local:
+            return views
         later = self._copied is not None
-        mask = self._mask[:count].to(self._device, non_blocking=later)
-        rows = self._rows[:count].to(self._device, non_blocking=later)
+        mask, rows = (view.to(self._device, non_blocking=later) for view in views)
         if later:
             self._copied.record()
         return mask, rows

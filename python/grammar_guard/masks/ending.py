@@ -45,6 +45,10 @@ class EndRules:
         """Whether a reply of this many tokens may end although it could go on."""
         return length >= self._earliest
 
+    def is_usual(self, length: int) -> bool:
+        """Whether, from this length on, an end id ends a complete reply and is never its text."""
+        return length >= self._earliest and not self.textual
+
     def offer(self, row: Row, length: int) -> None:
         """Adds the end to the mask of a complete reply."""
         if length >= self._earliest or not row.any():

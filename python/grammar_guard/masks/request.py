@@ -61,6 +61,13 @@ class GuardedMatcher:
         """Writes the next token's mask. After a failure the row holds nothing of use."""
         self._guard(1, self._fill, mask, row)
 
+    def cursor(self, width: int) -> Any:
+        """Where the matcher stands among stored masks, if those can serve a tree of this width."""
+        if self.error is not None or (width > 1 and not self.ends.is_usual(len(self.tokens))):
+            return None
+        self._budget.unpaid += width
+        return getattr(self._matcher, "cursor", None)
+
     def fill_tree(self, mask: Bitmask, first_row: int, tree: DraftTree) -> None:
         """Writes one row for each node of a draft tree, and stays where it was."""
         self._guard(

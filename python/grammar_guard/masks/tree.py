@@ -30,7 +30,7 @@ def walk_tree(
     """
     # A matcher that reuses masks walks a tree in one native call. It knows only the usual end.
     fill_tree = getattr(matcher, "fill_tree", None)
-    if fill_tree is not None and not ends.textual and ends.may_end(length):
+    if fill_tree is not None and ends.is_usual(length):
         reached = fill_tree(*tree, mask, first_row, ends.offered)
     else:
         reached = _fill_tree(matcher, ends, length, tree, mask, first_row)

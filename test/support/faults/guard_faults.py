@@ -57,7 +57,7 @@ class FaultyMatcher:
         kind = fault_of(self.req, len(self.req.output_ids))
         if name == kind:
             raise RuntimeError("injected")
-        if name == "fill_tree":  # The walk then goes through the other calls.
+        if name in ("fill_tree", "cursor"):  # Its masks then go through the other calls.
             return None
         return getattr(self.matcher, name)
 
