@@ -173,19 +173,21 @@ def main():
     print(
         f"{'step':7}{'batch':>6}{'cpus':>5}{'steps':>7}", *(f"{name:>17}" for name in names), end=""
     )
-    print("   floor  speed-up  +accept  reused  stored")
+    print("   floor  speed-up  +accept  reused  walked  stored")
     for cpus, step, batch in itertools.product(
         (every_cpu, {min(every_cpu)}), ("decode", "tree"), args.batches
     ):
         pin(cpus)
         width = len(FIRST_CHILD) if step == "tree" else 1
         steps = max(args.tokens * 2 // (batch * (5 if width > 1 else 2)), 20)
-        hits, misses = memo.hits, memo.misses
+        before = np.array([memo.hits, memo.walks, memo.misses])
         seconds = 1000 * measure(backends, workload, batch, width > 1, steps)
         if not seconds.size:
             continue
         mean, p99 = seconds[..., 0].mean(1), np.percentile(seconds[..., 0], 99, axis=1)
         whole = seconds.sum(2).mean(1)
+        sources = np.array([memo.hits, memo.walks, memo.misses]) - before
+        reused, walked, _ = sources / max(sources.sum(), 1)
         line = {
             "step": step,
             "batch": batch,
@@ -195,7 +197,8 @@ def main():
             "floor_ms": 1000 * copy_floor(batch * width),
             "speedup": min(mean[1:]) / mean[0],
             "speedup_with_accept": min(whole[1:]) / whole[0],
-            "reused": (memo.hits - hits) / max(memo.hits - hits + memo.misses - misses, 1),
+            "reused": reused,
+            "walked": walked,
             "stored_mb": memo.size_bytes / 2**20,
         }
         lines.append(line)
@@ -203,7 +206,7 @@ def main():
             f"{step:7}{batch:6}{len(cpus):5}{seconds.shape[1]:7}",
             *(f"{f'{m:.3f}/{p:.3f}':>17}" for m, p in zip(mean, p99, strict=True)),
             f"{line['floor_ms']:7.3f}{line['speedup']:9.2f}x{line['speedup_with_accept']:8.2f}x"
-            f"{line['reused']:8.0%}{line['stored_mb']:5.0f} MB",
+            f"{reused:8.0%}{walked:8.0%}{line['stored_mb']:5.0f} MB",
             flush=True,
         )
     if args.chart:

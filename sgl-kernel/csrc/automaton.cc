@@ -61,10 +61,23 @@ std::pair<ByteSet, bool> Automaton::Beginning(int32_t stack) const {
   ByteSet first;
   for (int depth = 0; stack != kEmptyStack; stack = stacks_[stack].top.below) {
     if (++depth > kMaxLookDown) return {first.set(), false};
-    first |= grammar_[stacks_[stack].top.node].first;
-    if (!Nullable(stacks_[stack].top)) return {first, false};
+    const Frame top = stacks_[stack].top;
+    const Node& node = grammar_[top.node];
+    if (node.kind == Kind::kText && top.count > 0) {
+      return {first.set(node.args[1 + top.count]), false};
+    }
+    first |= node.first;
+    if (!Nullable(top)) return {first, false};
   }
   return {first, true};
+}
+
+ByteSet Automaton::FirstBytes(int32_t state) const {
+  ByteSet first;
+  for (; state != kDead; state = states_[state].others) {
+    first |= Beginning(states_[state].stack).first;
+  }
+  return first;
 }
 
 int64_t Automaton::bytes() const {

@@ -45,9 +45,12 @@ class Automaton {
   std::vector<Frame> Tops(int32_t state) const;
   // The state that has just this stack.
   int32_t StateOf(int32_t stack);
-  // The bytes that a stack from below a top may start with, and whether it may be empty. Where that
-  // is not known exactly, all bytes.
+  // The bytes that a stack may start with, and whether it may be empty. Where that is not known
+  // exactly, all bytes.
   std::pair<ByteSet, bool> Beginning(int32_t stack) const;
+  // The same for a state. IsComplete is exact unless FirstBytes has all bytes.
+  ByteSet FirstBytes(int32_t state) const;
+  bool IsComplete(int32_t state) const { return states_[state].nullable; }
 
   int64_t work() const { return work_; }  // That of the last step.
   int64_t bytes() const;

@@ -20,7 +20,7 @@ int64_t SizeOf(const std::string& likeness) { return likeness.capacity() + 2 * k
 }  // namespace
 
 MaskStore::MaskStore(Tokens vocabulary, int64_t budget)
-    : tokens(std::move(vocabulary)), budget_(budget) {
+    : tokens(std::move(vocabulary)), trie_(tokens), budget_(budget) {
   // Whitespace gets its own: far fewer suffixes follow it, so far more of its states are alike.
   suffixes_.emplace_back(tokens, ByteSet().set(' ').set('\t').set('\n').set('\r'));
   suffixes_.emplace_back(tokens, ByteSet().set());
@@ -39,8 +39,10 @@ void MaskStore::Trim(GrammarMemo& grown) {
   }
 }
 
-GrammarMemo::GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar)
-    : store_(std::move(store)), grammar_(std::move(grammar)) {
+GrammarMemo::GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar, bool walks)
+    : store_(std::move(store)),
+      grammar_(std::move(grammar)),
+      walks_(walks && !grammar_.has_both()) {
   static std::atomic<int64_t> made = 0;
   number_ = made++;
 }
@@ -86,8 +88,9 @@ int GrammarMemo::Fill(Position position, uint32_t* row) {
   Entry entry = Find(position);
   if (entry.mask == nullptr) entry = Borrow(position);
   if (entry.mask == nullptr) {
-    ++store_->misses;
-    return kMiss;
+    const int complete = Walk(position, row);
+    ++(complete == kMiss ? store_->misses : store_->walks);
+    return complete;
   }
   ++store_->hits;
   entry.mask->WriteTo(row, store_->tokens.words());
@@ -120,6 +123,17 @@ GrammarMemo::Entry GrammarMemo::Borrow(Position position) {
     Hold(*shared);
   }
   return Find(position);  // Which counts the growth.
+}
+
+int GrammarMemo::Walk(Position position, uint32_t* row) {
+  if (!walks_ || !IsCurrent(position)) return kMiss;
+  if (!store_->trie_.FillNarrow(*automaton_, StateOf(position), row)) {
+    Recount();
+    return kMiss;
+  }
+  const bool complete = automaton_->IsComplete(StateOf(position));
+  Remember(position, row, complete);
+  return complete;
 }
 
 void GrammarMemo::Keep(int32_t key, Entry entry) {

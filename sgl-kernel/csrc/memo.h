@@ -1,4 +1,4 @@
-// Masks, remembered by the automaton's state. The caller computes them; this only hands them back.
+// Masks, remembered by the automaton's state. The caller computes all but the narrow ones.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 #include "automaton.h"
 #include "likeness.h"
 #include "mask.h"
+#include "trie.h"
 
 namespace grammar_guard {
 
@@ -38,6 +39,7 @@ class MaskStore {
   Tokens tokens;
   std::mutex mutex;
   int64_t hits = 0, misses = 0;
+  int64_t walks = 0;  // Masks that the trie gave.
 
  private:
   friend class GrammarMemo;
@@ -56,6 +58,7 @@ class MaskStore {
 
   void Trim(GrammarMemo& grown);
 
+  Trie trie_;
   std::vector<Suffixes> suffixes_;
   std::unordered_map<std::string, Shared> by_likeness_;
   std::unordered_map<Mask, int64_t, Hash> users_;    // How many memos hold each mask.
@@ -66,7 +69,8 @@ class MaskStore {
 
 class GrammarMemo {
  public:
-  GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar);
+  // With `walks`, the grammar must have no dead end, and narrow masks are computed here.
+  GrammarMemo(std::shared_ptr<MaskStore> store, Grammar grammar, bool walks);
   ~GrammarMemo();  // Takes the mutex itself.
 
   MaskStore& store() const { return *store_; }
@@ -93,6 +97,7 @@ class GrammarMemo {
   bool IsCurrent(Position position) const;
   Entry Find(Position position);
   Entry Borrow(Position position);
+  int Walk(Position position, uint32_t* row);
   void Keep(int32_t key, Entry entry);
   void Hold(Shared& shared);
   void Recount();
@@ -100,6 +105,7 @@ class GrammarMemo {
 
   std::shared_ptr<MaskStore> store_;
   Grammar grammar_;
+  bool walks_;
   int64_t number_;
   std::optional<Automaton> automaton_;
   std::optional<Likenesses> likenesses_;

@@ -64,7 +64,7 @@ ffi::ObjectRef NewStore(ffi::Bytes bytes, ffi::Bytes lengths, ffi::Bytes is_text
 
 ffi::Shape StoreCounts(const StoreObject* self) {
   const std::lock_guard lock(self->store->mutex);
-  return {self->store->hits, self->store->misses, self->store->bytes()};
+  return {self->store->hits, self->store->walks, self->store->misses, self->store->bytes()};
 }
 
 // Returns the counts of rows and of missed requests, then those requests, then the complete rows.
@@ -81,9 +81,9 @@ ffi::Bytes StoreFillBatch(const StoreObject* self, ffi::Bytes cursors, ffi::Byte
   return {reinterpret_cast<const char*>(out.data()), out.size() * sizeof(int64_t)};
 }
 
-ffi::ObjectRef NewMemo(const StoreObject* store, ffi::Bytes table) {
+ffi::ObjectRef NewMemo(const StoreObject* store, ffi::Bytes table, bool walks) {
   auto object = ffi::make_object<MemoObject>();
-  object->memo = std::make_shared<GrammarMemo>(store->store, Grammar(Unpack<int32_t>(table)));
+  object->memo = std::make_shared<GrammarMemo>(store->store, Grammar(Unpack<int32_t>(table)), walks);
   return ffi::ObjectRef(std::move(object));
 }
 

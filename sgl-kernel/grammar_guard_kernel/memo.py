@@ -1,8 +1,9 @@
 """Masks, remembered by parser state.
 
 A lazy automaton follows a grammar token by token and numbers its states, so that equal numbers
-mean equal masks. It computes no mask: the caller does, on a miss. csrc/grammar.h gives the format
-of a grammar's table, and csrc/memo.h the meaning of each call.
+mean equal masks. It computes only masks that allow few tokens; the others are misses, which the
+caller computes. csrc/grammar.h gives the format of a grammar's table, and csrc/memo.h the meaning
+of each call.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ _quick = partial(function, release_gil=False)
 
 class Counts(NamedTuple):
     hits: int
+    walks: int
     misses: int
     size_bytes: int
 
@@ -100,9 +102,9 @@ class GrammarMemo:
     would cost about as much as the call.
     """
 
-    def __init__(self, store: MaskStore, table: bytes) -> None:
-        """Raises `ValueError` for a malformed table."""
-        handle = function("memo_new")(store.handle, table)
+    def __init__(self, store: MaskStore, table: bytes, walks: bool = False) -> None:
+        """Raises `ValueError` for a malformed table. `walks` lets it compute narrow masks."""
+        handle = function("memo_new")(store.handle, table, walks)
 
         def bound(name: str) -> Callable[..., Any]:
             return partial(_quick(name), handle)

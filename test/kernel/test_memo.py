@@ -60,9 +60,9 @@ def new_memo(budget=None):
     return memo
 
 
-def both_ways(memo, grammar, engine="llguidance"):
+def both_ways(memo, grammar, engine="llguidance", walks=False):
     bare = compile_bare(grammar, engine)
-    return bare, memo.wrap(bare, state_table(grammar))
+    return bare, memo.wrap(bare, state_table(grammar), walks)
 
 
 def random_grammar(rng, intersections):
@@ -176,6 +176,20 @@ def test_random_grammars(engine, intersections, monkeypatch):
     assert memo.hits > memo.misses > 40
 
 
+@each_engine
+def test_masks_from_a_walk_of_the_vocabulary(engine):
+    memo = new_memo()
+    for seed in range(80):
+        rng = random.Random(seed)
+        grammar = random_grammar(rng, intersections=seed % 8 == 0 and engine == "llguidance")
+        compiled = both_ways(memo, grammar, engine, walks=True)
+        for _ in range(3):
+            request = Request(compiled)
+            for _ in range(15):
+                request.step(rng)
+    assert memo.walks > 200 and memo.misses > 50
+
+
 def test_masks_lent_between_random_grammars():
     """A few repeats before many continuations, so that many states are nearly alike."""
     items = [Text("a"), Text("ab"), Chars(build.ranges_of("a€")), build.ANY_CHAR]
@@ -199,7 +213,7 @@ def test_masks_lent_between_random_grammars():
 def test_eviction_while_requests_run(engine):
     rng, budget = random.Random(0), 48_000
     memo = new_memo(budget)
-    grammars = [both_ways(memo, random_grammar(rng, False), engine) for _ in range(16)]
+    grammars = [both_ways(memo, random_grammar(rng, False), engine, n % 2 == 0) for n in range(16)]
     requests = [Request(compiled) for compiled in grammars]
     sizes = []
     for _ in range(3000):

@@ -78,7 +78,7 @@ class Engines:
         compiled: Compiled = engine.compile(plan)
         if plan.native:
             compiled = self._screened(compiled, plan)
-        compiled = self.memo.wrap(compiled, plan.states)
+        compiled = self.memo.wrap(compiled, plan.states, walks=not plan.native)
         if plan.spelled_tokens:
             compiled = self._naming(compiled, plan)
         return compiled

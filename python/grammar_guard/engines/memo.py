@@ -1,7 +1,8 @@
 """Exact reuse of masks: an engine computes one for each parser state, not for each token.
 
 An automaton in the kernel package follows the same grammar as the engine and tells when a state
-repeats, within a reply or between requests. Where it cannot tell, the engine does all the work.
+repeats, within a reply or between requests. It also finds the masks that allow few tokens, for
+which moving the engine there would cost more. Where it cannot tell, the engine does all the work.
 """
 
 from __future__ import annotations
@@ -33,16 +34,24 @@ class MaskMemo:
         is_text = [vocab.is_text(token) for token in range(vocab.size)]
         self._store = MaskStore(vocab.pieces, is_text, self._budget)
 
-    def wrap(self, compiled: Compiled, table: bytes | None) -> Compiled:
-        """`table` is the `state_table` of the grammar that `compiled` runs."""
+    def wrap(self, compiled: Compiled, table: bytes | None, walks: bool = False) -> Compiled:
+        """`table` is the `state_table` of the grammar that `compiled` runs.
+
+        With `walks`, a mask of few tokens comes from a walk of the vocabulary and not the engine.
+        """
         if table is None or self._budget == 0:
             return compiled
-        return _MemoCompiled(compiled, GrammarMemo(self._store, table))
+        return _MemoCompiled(compiled, GrammarMemo(self._store, table, walks))
 
     @property
     def hits(self) -> int:
         """Masks copied."""
         return self._store.counts().hits
+
+    @property
+    def walks(self) -> int:
+        """Masks found by walking the vocabulary."""
+        return self._store.counts().walks
 
     @property
     def misses(self) -> int:
