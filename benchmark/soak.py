@@ -19,8 +19,8 @@ from support.traffic import traffic
 # With caches this small, memory has to level off early in the run.
 SMALL_CACHES = {"GRAMMAR_GUARD_CACHE_MB": "32", "GRAMMAR_GUARD_MASK_CACHE_MB": "32"}
 # SGLang's own setting makes it admit as if replies were short, so that the pool runs out.
-CRAMPED = ["--max-total-tokens", 900, "--schedule-conservativeness", 0.1, "--log-level", "warning"]
-MIXED = ["--chunked-prefill-size", 256, "--enable-mixed-chunk"]
+CRAMPED = ["--schedule-conservativeness", 0.1, "--log-level", "warning"]
+MIXED = ["--max-total-tokens", 500, "--chunked-prefill-size", 256, "--enable-mixed-chunk"]
 GROWTH = 1.03  # Allowed from the third quarter of a run to the last.
 
 
@@ -88,7 +88,8 @@ def main():
     calls, under_eagle = traffic(count, args.seed), round(count * args.eagle_share)
     sound = guarded("overlap", MIXED, itertools.islice(calls, count - under_eagle), concurrency)
     if under_eagle:
-        sound &= guarded("EAGLE tree, overlap", eagle_tree(), calls, concurrency)
+        flags = [*eagle_tree(), "--max-total-tokens", 1200]
+        sound &= guarded("EAGLE tree, overlap", flags, calls, concurrency)
     if not args.no_stock:
         stock(traffic(count, args.seed), concurrency)
     return not sound

@@ -118,3 +118,13 @@ def test_the_grammar_grows_linearly(make):
     sizes = [sum(map(walk.size, reading.form.rules)) for reading in (small, large)]
     assert sizes[1] < 11 * sizes[0]
     assert small.deferred == large.deferred
+
+
+@pytest.mark.parametrize(
+    "items", [{"format": "\ud800"}, {"not": {"const": "\ud800"}}, {"properties": {"\ud800": {}}}]
+)
+def test_a_lone_surrogate_in_the_schema_does_not_spoil_the_final_check(items):
+    check = reading_of({"type": "array", "uniqueItems": True, "items": items}).check
+    check("[1, 2]")
+    with pytest.raises(GuardError, match="uniqueItems"):
+        check("[1, 1]")

@@ -1,8 +1,10 @@
 """Real worker processes, which `support/faults/sitecustomize.py` makes misbehave."""
 
+import gc
 import subprocess
 import sys
 import time
+import weakref
 
 import psutil
 import pytest
@@ -120,3 +122,13 @@ def test_the_sandbox_dies_with_its_server():
             return True
 
     assert len(family) == 2 and eventually(lambda: all(map(is_gone, family)))
+
+
+def test_a_dropped_grammar_is_freed_with_no_garbage_collection(compiler):
+    gc.disable()
+    try:
+        compiled = weakref.ref(submit(compiler, "a+b").result().compiled)
+        submit(compiler, "the next job").result()
+        assert eventually(lambda: compiled() is None)
+    finally:
+        gc.enable()

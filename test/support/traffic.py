@@ -120,8 +120,8 @@ def traffic(count, seed=0, gentle=False):
             params |= settings
         kind = rng.choices(("plain", "constrained", "bad", "costly"), (20, 75, 4, not gentle))[0]
         if kind == "plain":
-            long = not gentle and rng.random() < 0.02  # These force retraction.
-            params |= {"max_new_tokens": 200, "ignore_eos": True} if long else {"max_new_tokens": 4}
+            long = not gentle and rng.random() < 0.04  # These force retraction.
+            params["max_new_tokens"] = 200 if long else 4
         elif kind == "bad":
             params |= rng.choice(_BAD)
         elif kind == "costly":

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -82,7 +83,9 @@ class Compiler:
 
         trial = self._pool.submit(Trial(constraint, self._style), "compile_seconds")
         trial.add_done_callback(after_trial)
-        prepared.add_done_callback(lambda _: trial.cancel())
+        # Weakly, since a cycle would keep an evicted grammar until a full garbage collection.
+        running = weakref.ref(trial)
+        prepared.add_done_callback(lambda _: (job := running()) and job.cancel())
         return prepared
 
     def check(self, check: bytes, reply: bytes) -> Future[None]:

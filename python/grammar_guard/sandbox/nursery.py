@@ -63,6 +63,7 @@ def main(descriptor: int) -> None:
 
 def _work(connection: Connection, shop: Workshop) -> None:
     _confine(shop.settings.worker_memory_mb << 20)
+    gc.disable()  # Collections would be a sixth of a job's time, so they come between jobs.
     while True:
         job, seconds = connection.recv()
         # SIGPROF is left to its default action, which also ends a process inside native code.
@@ -77,6 +78,7 @@ def _work(connection: Connection, shop: Workshop) -> None:
             outcome = as_guard_error(error)
         signal.setitimer(signal.ITIMER_PROF, 0)
         connection.send(outcome)
+        gc.collect()
 
 
 def _confine(memory_bytes: int) -> None:

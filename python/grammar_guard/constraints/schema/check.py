@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from grammar_guard.constraints.build import SURROGATE
 from grammar_guard.constraints.schema.document import Document
 from grammar_guard.constraints.schema.model import IN_PLACE, NESTED, Schema
 from grammar_guard.constraints.schema.patterns import Patterns
@@ -62,6 +64,7 @@ class SchemaCheck:
         _checker(self.text, self.settings).check(value)
 
 
+_UNGUESSABLE = uuid.uuid4().hex
 _TOO_DEEP = "the reply is nested too deeply to be checked"
 
 
@@ -82,7 +85,7 @@ class Checker:
         self._patterns = Patterns(settings)
         definitions = {str(index): self._restated(s) for index, s in enumerate(document.schemas)}
         try:
-            self._validator = new_validator({"$defs": definitions, "$ref": "#/$defs/0"})
+            self._validator = new_validator({"$defs": _spellable(definitions), "$ref": "#/$defs/0"})
         except ValueError:
             raise GuardError(Cause.FINAL_CHECK, "the schema cannot be checked") from None
 
@@ -141,6 +144,15 @@ class Checker:
         if keyword == "patternProperties":
             return self._patterns.portable(Placed(key, schema.pointer))
         return key
+
+
+def _spellable(value: Any) -> Any:
+    """The validator takes no lone surrogate. No reply holds one, so it becomes what none will."""
+    if isinstance(value, str):
+        return SURROGATE.sub(lambda found: f"{_UNGUESSABLE}{ord(found[0])}", value)
+    if isinstance(value, dict):
+        return {_spellable(key): _spellable(each) for key, each in value.items()}
+    return list(map(_spellable, value)) if isinstance(value, list) else value
 
 
 def _first_repeat(root: Any) -> str | None:
