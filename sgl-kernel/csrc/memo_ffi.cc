@@ -83,7 +83,8 @@ ffi::Bytes StoreFillBatch(const StoreObject* self, ffi::Bytes cursors, ffi::Byte
 
 ffi::ObjectRef NewMemo(const StoreObject* store, ffi::Bytes table, bool walks) {
   auto object = ffi::make_object<MemoObject>();
-  object->memo = std::make_shared<GrammarMemo>(store->store, Grammar(Unpack<int32_t>(table)), walks);
+  object->memo =
+      std::make_shared<GrammarMemo>(store->store, Grammar(Unpack<int32_t>(table)), walks);
   return ffi::ObjectRef(std::move(object));
 }
 
