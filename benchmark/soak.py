@@ -6,7 +6,6 @@ slot or memory that keeps growing.
 
 import argparse
 import itertools
-import statistics
 import sys
 import time
 
@@ -44,12 +43,13 @@ def guarded(name, flags, calls, concurrency):
             report.problems.append(("KV slots leaked", None))
     quarter, sizes = len(report.megabytes) // 4, []
     if quarter > 1:
-        sizes = [statistics.median(report.megabytes[i * quarter :][:quarter]) for i in range(4)]
+        # The lowest, since a sample taken in mid-step includes that step's logits.
+        sizes = [min(report.megabytes[i * quarter :][:quarter]) for i in range(4)]
         if sizes[3] > sizes[2] * GROWTH:
             report.problems.append(("memory keeps growing", None))
     show(name, report, time.monotonic() - started)
     print(f"  {report.retracted} retracted, {report.workers_killed} sandbox workers killed")
-    print("  scheduler's MB, by quarter:", *(f"{size:.0f}" for size in sizes), flush=True)
+    print("  scheduler's lowest MB, by quarter:", *(f"{size:.0f}" for size in sizes), flush=True)
     if report.problems:
         print(f"  log: {server.log_path}")
     return not report.problems

@@ -45,7 +45,7 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, newline):
         (tmp_path / name).write_text(text, encoding, newline=newline)
         return [item.constraint for item in read_items(str(tmp_path / name))]
 
-    assert read("a.REGEX", "é \n") == [Constraint("regex", "é ")]
+    assert read("a.REGEX", "é \n \n") == [Constraint("regex", "é ")]
     assert read("a.gbnf", 'root ::= "é"\n') == [Constraint("ebnf", 'root ::= "é"\n')]
     assert read("a.json", '{"type": "structural_tag"}')[0].kind == "structural_tag"
     lines = '{"json_schema": true}\n\n{"json_schema": "true"}\n'

@@ -12,7 +12,7 @@ import psutil
 import requests
 
 _HANG_SECONDS = 180
-_KILL_EVERY = 250
+_WEIGH_EVERY, _KILL_EVERY = 25, 250
 
 
 @dataclass
@@ -46,9 +46,9 @@ def soak(url, calls, concurrency, server=None, progress=lambda report: None):
             if report.died:
                 return
             report.outcomes[outcome] += 1
+            if server is not None and report.answered % _WEIGH_EVERY == 0:
+                _visit(server, report, kill=report.answered % _KILL_EVERY == 0)
             if report.answered % _KILL_EVERY == 0:
-                if server is not None:
-                    _disturb(server, report)
                 progress(report)
 
     async def run():
@@ -95,12 +95,13 @@ async def _send(session, url, call, report):
     return f"{call.kind} {finish if status == 200 else status}"
 
 
-def _disturb(server, report):
+def _visit(server, report, kill):
     with contextlib.suppress(psutil.Error):
         family = psutil.Process(server.pid).children(recursive=True)
         names = {process: " ".join(process.cmdline()) for process in family}
         schedulers = [process for process in family if "sglang::scheduler" in names[process]]
         report.megabytes.append(sum(p.memory_info().rss for p in schedulers) / 2**20)
-        if workers := [process for process in family if "guard::worker" in names[process]]:
+        workers = [process for process in family if "guard::worker" in names[process]]
+        if kill and workers:
             workers[report.workers_killed % len(workers)].kill()
             report.workers_killed += 1

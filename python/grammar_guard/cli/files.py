@@ -50,8 +50,9 @@ def read_items(name: str) -> Iterator[Item]:
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 yield _read_line(f"{name}:{number}", line.removeprefix("\ufeff"))
-    elif suffix == ".regex":  # An editor adds the last line break; a pattern would write `\n`.
-        yield Item(name, Constraint("regex", text.rstrip("\n")))
+    elif suffix == ".regex":  # An editor adds the last line breaks; a pattern would write `\n`.
+        end = text.find("\n", len(text.rstrip()))
+        yield Item(name, Constraint("regex", text if end < 0 else text[:end]))
     elif suffix == ".json" and _is_tag(text):
         yield Item(name, Constraint("structural_tag", text))
     else:
