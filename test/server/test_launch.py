@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.configurations import python_of
+from support.configurations import ONLY_LLAMA, python_of
 from support.models import tiny_llama3
 
 pytestmark = pytest.mark.server
@@ -76,7 +76,7 @@ print(*("".join(t for t, x in zip("abce", row) if x == 0) for row in logits))
 
 def run(*command, **env):
     command = [str(part) for part in command]
-    env = os.environ | env
+    env = os.environ | ONLY_LLAMA | env
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
 
 

@@ -13,6 +13,8 @@ ROOT = Path(__file__).parents[2]
 
 # A pool so small that a dozen long requests force retraction.
 CRAMPED = ["--max-total-tokens", 2400, "--chunked-prefill-size", 64, "--enable-mixed-chunk"]
+# Each character of a whitespace run can be a step. The 0.5.23 server keeps the default bound.
+TERSE = ["--constrained-json-max-whitespace-cnt", 8]
 PARSERS = ["--reasoning-parser", "qwen3", "--tool-call-parser", "llama3"]
 
 
@@ -38,20 +40,24 @@ def eagle_tree():
 
 
 FLAGS = {
-    "overlap": lambda: [*CRAMPED, *PARSERS],
+    "overlap": lambda: [*CRAMPED, *PARSERS, *TERSE],
     "normal": lambda: [
         *CRAMPED,
         *PARSERS,
         *("--disable-overlap-schedule", "--enable-strict-thinking"),
         "--constrained-json-disable-any-whitespace",
     ],
-    "eagle": lambda: [*eagle_tree(), *PARSERS],
-    "ngram": lambda: ["--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", 6],
+    "eagle": lambda: [*eagle_tree(), *PARSERS, *TERSE],
+    "ngram": lambda: [
+        *("--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", 6),
+        *TERSE,
+    ],
     "standalone": lambda: [
         *speculation("STANDALONE", tiny_draft(), 3, 1, 4),
         "--disable-overlap-schedule",
+        *TERSE,
     ],
-    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2],
+    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2, *TERSE],
     "0.5.23": lambda: [*CRAMPED, *PARSERS],
     "stock": list,
     "default": list,
