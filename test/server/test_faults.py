@@ -35,16 +35,10 @@ def strike(server, params, rid, **body):
     return victim
 
 
+@pytest.mark.parametrize("after", [0, 3], ids=["prefill", "decode"])
 @pytest.mark.parametrize(("kind", "cause"), (ROW_FAULTS | MATCHER_FAULTS).items())
-def test_a_constrained_request_fails_alone(server, kind, cause):
-    reply = strike(server, VICTIM, fault_id(kind, 3), stream=True)
-    assert reply.status == 500 and cause in reply.error, reply
-
-
-@pytest.mark.server("overlap", "eagle", "0.5.23")
-@pytest.mark.parametrize(("kind", "cause"), (ROW_FAULTS | MATCHER_FAULTS).items())
-def test_a_fault_in_prefill(server, kind, cause):
-    reply = strike(server, VICTIM, fault_id(kind))
+def test_a_constrained_request_fails_alone(server, kind, cause, after):
+    reply = strike(server, VICTIM, fault_id(kind, after), stream=after > 0)
     assert reply.status == 500 and cause in reply.error, reply
     assert all(0 < token < 128_000 for token in reply.ids)
 
@@ -71,7 +65,8 @@ def test_a_bad_id_in_a_plain_batch(server):
 
 
 @pytest.mark.server("eagle-tp2")
-@pytest.mark.parametrize(("rank", "after"), [(0, 3), (1, 3), (1, 0)])
+@pytest.mark.parametrize("after", [0, 3], ids=["prefill", "decode"])
+@pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize("kind", ["nan", "huge-id", "fill", "accept", "rollback"])
 def test_a_fault_on_one_rank_ends_the_request_on_all(server, kind, rank, after):
     assert strike(server, VICTIM, fault_id(kind, after, rank)).status == 500

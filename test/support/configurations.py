@@ -13,9 +13,9 @@ ROOT = Path(__file__).parents[2]
 
 # A pool so small that a dozen long requests force retraction.
 CRAMPED = ["--max-total-tokens", 2400, "--chunked-prefill-size", 64, "--enable-mixed-chunk"]
-# Each character of a whitespace run can be a step. The 0.5.23 server keeps the default bound.
-TERSE = ["--constrained-json-max-whitespace-cnt", 8]
 PARSERS = ["--reasoning-parser", "qwen3", "--tool-call-parser", "llama3"]
+# Each character of a whitespace run can be a step. The 0.5.23 server keeps the default bound.
+TERSE = {"GRAMMAR_GUARD_MAX_WHITESPACE": "8"}
 
 
 def _other_architectures():
@@ -40,24 +40,20 @@ def eagle_tree():
 
 
 FLAGS = {
-    "overlap": lambda: [*CRAMPED, *PARSERS, *TERSE],
+    "overlap": lambda: [*CRAMPED, *PARSERS],
     "normal": lambda: [
         *CRAMPED,
         *PARSERS,
         *("--disable-overlap-schedule", "--enable-strict-thinking"),
         "--constrained-json-disable-any-whitespace",
     ],
-    "eagle": lambda: [*eagle_tree(), *PARSERS, *TERSE],
-    "ngram": lambda: [
-        *("--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", 6),
-        *TERSE,
-    ],
+    "eagle": lambda: [*eagle_tree(), *PARSERS],
+    "ngram": lambda: ["--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", 6],
     "standalone": lambda: [
         *speculation("STANDALONE", tiny_draft(), 3, 1, 4),
         "--disable-overlap-schedule",
-        *TERSE,
     ],
-    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2, *TERSE],
+    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2],
     "0.5.23": lambda: [*CRAMPED, *PARSERS],
     "stock": list,
     "default": list,
@@ -81,5 +77,5 @@ def named_server(name):
     if name == "default":
         return ScriptedServer()
     env = ONLY_LLAMA | ({"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV)
-    python = python_of(name) if name == "0.5.23" else sys.executable
+    python, env = (python_of(name), env) if name == "0.5.23" else (sys.executable, env | TERSE)
     return Server(tiny_llama3(), [*FLAGS[name](), "--enable-metrics"], env, python=python)
