@@ -61,8 +61,8 @@ class Guard:
     def compile(self, schema):
         from grammar_guard.constraints.forms import Constraint
         from grammar_guard.host.grammar import RequestGrammar
-        from grammar_guard.masks.ending import EndRules
-        from grammar_guard.masks.request import GuardedMatcher
+        from grammar_guard.request.ending import EndRules
+        from grammar_guard.request.guard import GuardedMatcher
 
         state, constraint = self.runtime, Constraint("json_schema", schema)
         future = state.compiler.submit(constraint)

@@ -21,8 +21,8 @@ import numpy as np
 
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
-from grammar_guard.engines import Engines
 from grammar_guard.errors import GuardError
+from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support import vocabularies
 

@@ -8,7 +8,7 @@ import pytest
 
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
-from grammar_guard.engines import Engines
+from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support.vocabularies import toy
 

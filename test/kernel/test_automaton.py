@@ -14,7 +14,7 @@ pytest.importorskip("xgrammar")
 
 from grammar_guard.constraints import build
 from grammar_guard.constraints.ir import Alt, Both, Chars, Grammar, Lexeme, Ref, Repeat, Seq, Text
-from grammar_guard.engines.memo import state_table
+from grammar_guard.matcher.memo import state_table
 from grammar_guard_kernel.memo import UNKNOWN, GrammarMemo, MaskStore
 from support import naive
 

@@ -16,16 +16,16 @@ import numpy as np
 from grammar_guard.constraints import build
 from grammar_guard.constraints.ir import Alt, Both, Chars, Grammar, Lexeme, Ref, Repeat, Seq, Text
 from grammar_guard.constraints.prune import prune
-from grammar_guard.engines import memo as memo_module
-from grammar_guard.engines import routing
-from grammar_guard.engines.ebnf import write_ebnf
-from grammar_guard.engines.graph import Graph
-from grammar_guard.engines.lark import write_lark
-from grammar_guard.engines.lexing import mark_lexemes
-from grammar_guard.engines.llg import LLGuidance
-from grammar_guard.engines.memo import MaskMemo, state_table
-from grammar_guard.engines.xgr import XGrammar
 from grammar_guard.errors import GuardError
+from grammar_guard.matcher import memo as memo_module
+from grammar_guard.matcher import routing
+from grammar_guard.matcher.ebnf import write_ebnf
+from grammar_guard.matcher.graph import Graph
+from grammar_guard.matcher.lark import write_lark
+from grammar_guard.matcher.lexing import mark_lexemes
+from grammar_guard.matcher.llg import LLGuidance
+from grammar_guard.matcher.memo import MaskMemo, state_table
+from grammar_guard.matcher.xgr import XGrammar
 from grammar_guard.settings import Settings
 from grammar_guard_kernel.memo import MaskStore
 from support.masks import allowed

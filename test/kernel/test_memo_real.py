@@ -17,7 +17,7 @@ import numpy as np
 
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
-from grammar_guard.engines import Engines
+from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support import vocabularies
 

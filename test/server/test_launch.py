@@ -49,8 +49,8 @@ from sglang.srt.speculative.spec_utils import GrammarTree, build_grammar_vocab_m
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.host.backend import start_runtime
 from grammar_guard.host.grammar import RequestGrammar
-from grammar_guard.masks.ending import EndRules
-from grammar_guard.masks.request import GuardedMatcher
+from grammar_guard.request.ending import EndRules
+from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.vocab import Vocabulary
 

@@ -7,12 +7,12 @@ from functools import cache
 
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeTag
-from grammar_guard.engines import Engines, routing
-from grammar_guard.engines.ebnf import write_ebnf
-from grammar_guard.engines.graph import Graph
-from grammar_guard.engines.lark import write_lark
-from grammar_guard.engines.lexing import mark_lexemes
 from grammar_guard.errors import GuardError
+from grammar_guard.matcher import Engines, routing
+from grammar_guard.matcher.ebnf import write_ebnf
+from grammar_guard.matcher.graph import Graph
+from grammar_guard.matcher.lark import write_lark
+from grammar_guard.matcher.lexing import mark_lexemes
 from grammar_guard.settings import Settings
 from support.masks import allowed
 from support.vocabularies import toy

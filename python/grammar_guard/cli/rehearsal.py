@@ -11,9 +11,9 @@ import numpy as np
 from grammar_guard.cli.files import Item
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import GuardError
-from grammar_guard.masks.bits import is_allowed
-from grammar_guard.masks.ending import EndRules
-from grammar_guard.masks.request import GuardedMatcher
+from grammar_guard.request.bits import is_allowed
+from grammar_guard.request.ending import EndRules
+from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.sandbox.compiler import Compiler, Prepared
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary

@@ -67,7 +67,21 @@ class Both:
     items: tuple[Node, ...]
 
 
-Node = Text | Chars | Seq | Alt | Repeat | Ref | Lexeme | Both
+@dataclass(frozen=True, slots=True)
+class Token:
+    """One token of the model, matched by its id and not by its text.
+
+    It is any token that has one of the `names` as its whole spelling, or its id in one of the
+    inclusive `ranges`. With `negated` it is any other text token, or any other control token that
+    the grammar names elsewhere.
+    """
+
+    names: tuple[str, ...] = ()
+    ranges: tuple[tuple[int, int], ...] = ()
+    negated: bool = False
+
+
+Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Lexeme | Both
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,12 +7,23 @@ from operator import is_
 from typing import TypeVar
 
 from grammar_guard.constraints import build
-from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
+from grammar_guard.constraints.ir import (
+    Alt,
+    Both,
+    Chars,
+    Lexeme,
+    Node,
+    Ref,
+    Repeat,
+    Seq,
+    Text,
+    Token,
+)
 
 T = TypeVar("T")
 
 # Named once: a union written in `isinstance` is built again at every call.
-_LEAVES = (Text, Chars, Ref)
+_LEAVES = (Text, Chars, Token, Ref)
 _LISTS = (Seq, Both)
 
 
@@ -128,7 +139,7 @@ def _length_bounds(node: Node, parts: list[tuple[int, int | None]]) -> tuple[int
         return len(node.value), len(node.value)
     if isinstance(node, Chars):
         return 1, 1
-    if isinstance(node, Ref):
+    if isinstance(node, (Ref, Token)):
         return 0, None
     lows = [low for low, _ in parts]
     highs = [high for _, high in parts if high is not None]

@@ -11,7 +11,6 @@ from typing import Any
 from sglang.srt.runtime_context import get_observability
 
 import grammar_guard_kernel as kernel
-from grammar_guard.engines.protocol import Matcher
 from grammar_guard.errors import GuardError
 from grammar_guard.host import release, runtime
 from grammar_guard.host.finish import refuse
@@ -19,11 +18,12 @@ from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.ranks import Ranks
 from grammar_guard.host.reasoning import Answer, ReasoningMatcher
 from grammar_guard.host.runtime import Runtime, logger
-from grammar_guard.masks.closers import ClosingMatcher, find_closers
-from grammar_guard.masks.ending import EndRules
-from grammar_guard.masks.request import GuardedMatcher
-from grammar_guard.masks.stops import StopScanner
+from grammar_guard.matcher.protocol import Matcher
 from grammar_guard.metrics import Metrics
+from grammar_guard.request.closers import ClosingMatcher, find_closers
+from grammar_guard.request.ending import EndRules
+from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.stops import StopScanner
 from grammar_guard.sandbox.cache import Entry, Verdict, merge_verdicts
 from grammar_guard.sandbox.compiler import Prepared
 

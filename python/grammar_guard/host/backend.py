@@ -12,16 +12,16 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_serving
 
 from grammar_guard.constraints.forms import Constraint, JsonStyle, Kind
-from grammar_guard.engines.protocol import Bitmask
 from grammar_guard.host import runtime
 from grammar_guard.host.grammar import MaskOperations
 from grammar_guard.host.reasoning import Answer, set_token_filter
 from grammar_guard.host.runtime import Runtime, logger
-from grammar_guard.masks.batch import MaskBuilder
+from grammar_guard.matcher.protocol import Bitmask
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
+from grammar_guard.step.batch import MaskBuilder
 from grammar_guard.vocab import Vocabulary
 
 Key = tuple[str, str]

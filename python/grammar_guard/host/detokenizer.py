@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from grammar_guard.masks.stops import trim
+from grammar_guard.request.stops import trim
 
 FROM_END = "grammar_guard_from_end"
 """The key under which a finish reason carries `Stop.from_end` this far."""

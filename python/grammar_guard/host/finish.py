@@ -17,8 +17,8 @@ from grammar_guard.host.detokenizer import FROM_END
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.sampling import FAULTS
-from grammar_guard.masks.faults import Fault, cause_of, code_of
-from grammar_guard.masks.stops import Stop
+from grammar_guard.request.stops import Stop
+from grammar_guard.step.faults import Fault, cause_of, code_of
 
 finish_reasons: Any = importlib.import_module(release.FINISH_REASONS)
 

@@ -9,8 +9,8 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
 import grammar_guard_kernel as kernel
 from grammar_guard.constraints.forms import Constraint
-from grammar_guard.masks.request import GuardedMatcher
-from grammar_guard.masks.stops import StopScanner
+from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.stops import StopScanner
 
 
 def apply_stock_kernel(logits: torch.Tensor, bitmask: torch.Tensor) -> None:

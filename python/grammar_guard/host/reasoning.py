@@ -14,8 +14,8 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
 
 from grammar_guard.constraints.forms import Constraint
-from grammar_guard.engines.protocol import Bitmask, Compiled
-from grammar_guard.masks.bits import TokenBits
+from grammar_guard.matcher.protocol import Bitmask, Compiled
+from grammar_guard.request.bits import TokenBits
 from grammar_guard.vocab import Vocabulary
 
 

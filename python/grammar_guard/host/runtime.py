@@ -10,12 +10,12 @@ from typing import Any
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import GuardError
 from grammar_guard.host.ranks import Ranks
-from grammar_guard.masks.batch import MaskBuilder
-from grammar_guard.masks.faults import Fault, StepFaults
 from grammar_guard.metrics import Metrics
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.settings import Settings
+from grammar_guard.step.batch import MaskBuilder
+from grammar_guard.step.faults import Fault, StepFaults
 from grammar_guard.vocab import Vocabulary
 
 logger = logging.getLogger("grammar_guard")

@@ -12,8 +12,8 @@ import torch
 from grammar_guard.host import runtime
 from grammar_guard.host.grammar import RequestGrammar, apply_stock_kernel
 from grammar_guard.host.runtime import Runtime
-from grammar_guard.masks.batch import Batch, BatchMask
-from grammar_guard.masks.faults import StepFaults, repair_ids
+from grammar_guard.step.batch import Batch, BatchMask
+from grammar_guard.step.faults import StepFaults, repair_ids
 
 Grammars = list[RequestGrammar | None]
 

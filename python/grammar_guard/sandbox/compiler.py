@@ -13,10 +13,10 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from grammar_guard.constraints.forms import Constraint, JsonStyle
-from grammar_guard.engines import Engines
-from grammar_guard.engines.protocol import Compiled, EngineName
 from grammar_guard.errors import as_guard_error
-from grammar_guard.sandbox.jobs import Check, Trial, Vetted
+from grammar_guard.matcher import Engines
+from grammar_guard.matcher.protocol import Compiled, EngineName
+from grammar_guard.sandbox.jobs import Check, Trial, TrialResult
 from grammar_guard.sandbox.pool import Pool
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
@@ -68,7 +68,7 @@ class Compiler:
         prepared: Future[Prepared] = Future()
         started = time.perf_counter()
 
-        def compile_here(trial: Future[Vetted]) -> None:
+        def compile_here(trial: Future[TrialResult]) -> None:
             with contextlib.suppress(InvalidStateError):  # Cancelled just now.
                 try:
                     if not prepared.cancelled():
@@ -76,7 +76,7 @@ class Compiler:
                 except BaseException as error:  # A Rust panic is not an `Exception`.
                     prepared.set_exception(as_guard_error(error))
 
-        def after_trial(trial: Future[Vetted]) -> None:
+        def after_trial(trial: Future[TrialResult]) -> None:
             if not trial.cancelled():
                 slow = not trial.exception() and trial.result().compile_seconds > _QUICK_SECONDS
                 (self._slow if slow else self._quick).submit(compile_here, trial)
@@ -97,18 +97,18 @@ class Compiler:
         self._quick.shutdown(cancel_futures=True)
         self._slow.shutdown(cancel_futures=True)
 
-    def _compile(self, vetted: Vetted, started: float) -> Prepared:
-        plan = vetted.plan
+    def _compile(self, result: TrialResult, started: float) -> Prepared:
+        plan = result.plan
         compiled = self.engines.compile(plan)
         seconds = time.perf_counter() - started
         return Prepared(
             compiled,
             plan.engine,
             plan.named_tokens,
-            vetted.check,
-            vetted.deferred,
+            result.check,
+            result.deferred,
             seconds,
-            vetted.slowest_mask_seconds,
+            result.slowest_mask_seconds,
         )
 
 

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from grammar_guard import limits
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, FinalCheck, JsonStyle
 from grammar_guard.constraints.tags import with_vocabulary
-from grammar_guard.engines import Engines
-from grammar_guard.engines.protocol import Matcher, Plan
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.masks.budget import MatchBudget
+from grammar_guard.matcher import Engines
+from grammar_guard.matcher.protocol import Matcher, Plan
+from grammar_guard.request.budget import MatchBudget
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 
-_TRIAL_MASKS = 8
 _USUAL = (
     Constraint("regex", r"(?i)a\w+\s\D\S\p{L}.{1,100}"),
     Constraint("ebnf", 'root ::= "a"'),
@@ -30,7 +30,7 @@ _USUAL = (
 
 
 @dataclass(frozen=True)
-class Workshop:
+class WorkerContext:
     """What every job needs. It is built once, before the workers are forked."""
 
     vocab: Vocabulary
@@ -39,7 +39,7 @@ class Workshop:
 
 
 @dataclass(frozen=True)
-class Vetted:
+class TrialResult:
     """A constraint that has been read, compiled and matched without harm."""
 
     plan: Plan
@@ -55,19 +55,19 @@ class Trial:
     constraint: Constraint
     style: JsonStyle
 
-    def __call__(self, shop: Workshop) -> Vetted:
-        reading = read(self.constraint, self.style, shop.settings)
-        plan = shop.engines.plan(reading)
+    def __call__(self, context: WorkerContext) -> TrialResult:
+        reading = read(self.constraint, self.style, context.settings)
+        plan = context.engines.plan(reading)
         started = time.process_time()
-        compiled = shop.engines.compile(plan)
+        compiled = context.engines.compile(plan)
         seconds = time.process_time() - started
-        slowest = _try_masks(compiled.matcher(), shop)
+        slowest = _try_masks(compiled.matcher(), context)
         check = (
             None
             if reading.check is None
-            else pickle.dumps(with_vocabulary(reading.check, shop.vocab.pieces))
+            else pickle.dumps(with_vocabulary(reading.check, context.vocab.pieces))
         )
-        return Vetted(plan, check, reading.deferred, seconds, slowest)
+        return TrialResult(plan, check, reading.deferred, seconds, slowest)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Check:
     check: bytes
     reply: bytes
 
-    def __call__(self, shop: Workshop) -> None:
+    def __call__(self, context: WorkerContext) -> None:
         try:
             reply = self.reply.decode()
         except UnicodeDecodeError as error:
@@ -84,12 +84,12 @@ class Check:
         _load_check(self.check)(reply)
 
 
-def warm(shop: Workshop) -> None:
+def warm(context: WorkerContext) -> None:
     """Pays once for the tables and imports that each new worker would otherwise wait for."""
-    shop.engines.warm()
+    context.engines.warm()
     for constraint in _USUAL:
         with contextlib.suppress(GuardError):  # The settings or the vocabulary may rule it out.
-            Trial(constraint, JsonStyle())(shop)
+            Trial(constraint, JsonStyle())(context)
 
 
 @functools.lru_cache(maxsize=32)
@@ -97,13 +97,13 @@ def _load_check(pickled: bytes) -> FinalCheck:
     return pickle.loads(pickled)
 
 
-def _try_masks(matcher: Matcher, shop: Workshop) -> float:
+def _try_masks(matcher: Matcher, context: WorkerContext) -> float:
     """Walks a few tokens in, the same on every rank. Returns the slowest mask's seconds."""
-    mask = np.empty((1, shop.vocab.words), np.int32)
+    mask = np.empty((1, context.vocab.words), np.int32)
     choices = random.Random(0)
-    budget = MatchBudget(shop.settings)
+    budget = MatchBudget(context.settings)
     slowest = 0.0
-    for step in range(_TRIAL_MASKS):
+    for step in range(limits.TRIAL_MASKS):
         started = time.thread_time()
         complete = matcher.fill(mask, 0)
         seconds = time.thread_time() - started

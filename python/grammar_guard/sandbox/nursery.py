@@ -20,9 +20,9 @@ from pathlib import Path
 import psutil
 import setproctitle
 
-from grammar_guard.engines import Engines
 from grammar_guard.errors import as_guard_error, over_limit
-from grammar_guard.sandbox.jobs import Workshop, warm
+from grammar_guard.matcher import Engines
+from grammar_guard.sandbox.jobs import WorkerContext, warm
 
 _NICENESS = 10
 _PR_SET_PDEATHSIG = 1
@@ -37,8 +37,8 @@ def main(descriptor: int) -> None:
     control = Connection(descriptor)
     with contextlib.suppress(EOFError, OSError), socket.socket(fileno=os.dup(descriptor)) as line:
         vocab, settings = control.recv()
-        shop = Workshop(vocab, settings, Engines(vocab, settings))
-        warm(shop)
+        context = WorkerContext(vocab, settings, Engines(vocab, settings))
+        warm(context)
         gc.freeze()  # Keeps the workers' collections from copying the shared pages.
         control.send("ready")
         while True:
@@ -52,7 +52,7 @@ def main(descriptor: int) -> None:
                 for unused in (control, line, theirs):
                     unused.close()
                 try:
-                    _work(Connection(ours.detach()), shop)
+                    _work(Connection(ours.detach()), context)
                 finally:
                     os._exit(1)
             control.send(pid)
@@ -61,19 +61,19 @@ def main(descriptor: int) -> None:
             theirs.close()
 
 
-def _work(connection: Connection, shop: Workshop) -> None:
-    _confine(shop.settings.worker_memory_mb << 20)
+def _work(connection: Connection, context: WorkerContext) -> None:
+    _confine(context.settings.worker_memory_mb << 20)
     gc.disable()  # Collections would be a sixth of a job's time, so they come between jobs.
     while True:
         job, seconds = connection.recv()
         # SIGPROF is left to its default action, which also ends a process inside native code.
         signal.setitimer(signal.ITIMER_PROF, max(seconds, 1e-6))
         try:
-            outcome = job(shop)
+            outcome = job(context)
         except MemoryError:
             os.abort()
         except RecursionError:
-            outcome = over_limit("it is nested too deeply", "max_depth", shop.settings.max_depth)
+            outcome = over_limit("it is nested too deeply", "max_depth", context.settings.max_depth)
         except BaseException as error:  # A Rust panic is not an `Exception`.
             outcome = as_guard_error(error)
         signal.setitimer(signal.ITIMER_PROF, 0)

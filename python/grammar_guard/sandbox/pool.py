@@ -21,7 +21,7 @@ from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 
 if TYPE_CHECKING:
-    from grammar_guard.sandbox.jobs import Workshop
+    from grammar_guard.sandbox.jobs import WorkerContext
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _JOBS_PER_WORKER = 500
 
 @dataclass(eq=False)
 class _Task:
-    job: Callable[[Workshop], Any]
+    job: Callable[[WorkerContext], Any]
     limit: TimeLimit
     future: Future[Any] = field(default_factory=Future)
     slow: bool = False
@@ -84,7 +84,7 @@ class Pool:
         self._thread = threading.Thread(target=self._serve, name="grammar-guard-pool", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Callable[[Workshop], Any], limit: TimeLimit) -> Future[Any]:
+    def submit(self, job: Callable[[WorkerContext], Any], limit: TimeLimit) -> Future[Any]:
         """The future holds the job's result, or a `GuardError`."""
         task = _Task(job, limit)
         (self._checks if limit == "check_seconds" else self._new).append(task)

@@ -128,7 +128,7 @@ def register():
         f"{srt}.model_executor.model_runner.ModelRunner.sample": on_sample,
         f"{srt}.layers.sampler.Sampler.forward": on_sampler,
         "grammar_guard.host.admission._bind": on_bind,
-        "grammar_guard.masks.batch.MaskBuilder.verify": on_verify_mask,
+        "grammar_guard.step.batch.MaskBuilder.verify": on_verify_mask,
     }
     if find_spec(f"{srt}.sampling.sampling_pipeline"):
         hooks[f"{srt}.sampling.sampling_pipeline.VerifyStep.adjust"] = on_adjust

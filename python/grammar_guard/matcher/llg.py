@@ -1,0 +1,201 @@
+"""llguidance behind the matcher protocol."""
+
+from __future__ import annotations
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.matcher.protocol import Bitmask, Plan
+from grammar_guard.matcher.tokens import acceptable, engine_pieces
+from grammar_guard.vocab import Vocabulary
+
+# These only stop a single call that would run on; the match budget counts time over many.
+_LIMITS = LLParserLimits(
+    max_items_in_row=100_000,
+    initial_lexer_fuel=50_000_000,
+    step_lexer_fuel=4_000_000,
+    step_max_items=4_000_000,
+    max_lexer_states=50_000,
+    max_grammar_size=4_000_000,
+    precompute_large_lexemes=False,
+    verbose_errors=False,
+)
+# Where a lexeme takes all that one of these matches, its tokens are allowed without a look at each.
+# They are llguidance's own but for the line separators, which `.` rejects in a schema's pattern,
+# and with two more for text that leaves out some punctuation or capitals.
+_IN_STRING = r'[^"\\\x00-\x1F\x7F\x{85}\x{2028}\x{2029}]'
+_SLICES = [
+    r"[\x20\x0A\x0D\x09]+",
+    r"[a-z ]{1,10}",
+    r"[a-zA-Z0-9 \x{A0}-\x{2027}\x{202A}-\x{10FFFF}]{1,10}",
+    _IN_STRING + "{1,10}",
+    _IN_STRING + "{1,30}",
+    _IN_STRING + "+",
+]
+_OVER_LIMIT = re.compile(r"fuel|too (many|big|large|complex)|limit|u16::MAX", re.IGNORECASE)
+_NO_TOKEN = "NoExtensionBias"
+
+
+class LLGuidance:
+    def __init__(self, vocab: Vocabulary) -> None:
+        self._vocab = vocab
+        # It needs an end token, so it gets one of its own, past the words of the caller's mask.
+        pieces = [*engine_pieces(vocab), b"\xff<end>"]
+        described = SimpleNamespace(
+            is_tokenizer_wrapper=True,
+            tokens=pieces,
+            eos_token_id=len(pieces) - 1,
+            bos_token_id=None,
+            special_token_ids=[],
+        )
+        self._tokenizer = LLTokenizer(described, slices=_SLICES)  # type: ignore[arg-type]
+
+    def compile(self, plan: Plan) -> _Compiled:
+        return _Compiled(self._tokenizer, plan, self._vocab)
+
+    def reads(self, source: str) -> bool:
+        return not LLMatcher.validate_grammar_with_warnings(
+            source, self._tokenizer, limits=_LIMITS
+        )[0]
+
+
+class _Compiled:
+    """Holds a parser at the start. Its copies share its lexer, whose states are built on demand."""
+
+    def __init__(self, tokenizer: LLTokenizer, plan: Plan, vocab: Vocabulary) -> None:
+        self.size_bytes = plan.size_bytes
+        self.acceptable = acceptable(vocab, plan.token_terminals)
+        self.words = vocab.words
+        self._tokenizer = tokenizer
+        self._source = plan.source
+        self.start = self._build()
+
+    def matcher(self) -> _Matcher:
+        return _Matcher(self)
+
+    def renew(self) -> None:
+        """Starts a new lexer: one that has passed a limit fails for all who share it."""
+        self.start = self._build()
+
+    def _build(self) -> LLMatcher:
+        parser = LLMatcher(self._tokenizer, self._source, log_level=0, limits=_LIMITS)
+        if not parser.is_error():
+            return parser
+        if _OVER_LIMIT.search(message := parser.get_error().partition("\n")[0]):
+            raise GuardError(Cause.LIMIT, "the grammar is too large for llguidance")
+        raise GuardError(Cause.INVALID_CONSTRAINT, message[:200])
+
+
+class _Matcher:
+    """llguidance remembers its last mask by the parser's depth, and keeps it through a rollback,
+    after which that depth may mean something else. So a rollback past the last mask goes on from a
+    copy of `_clean`, a parser that only ever takes tokens."""
+
+    _parser: LLMatcher
+    _clean_at: int
+    """How many of the tokens `_clean` has taken."""
+    _masked_at: int
+    """How many `_parser` had taken when it made its last mask."""
+
+    def __init__(self, compiled: _Compiled) -> None:
+        self._compiled = compiled
+        self._acceptable = compiled.acceptable
+        self._own = np.empty(compiled.words + 1, np.int32)
+        self._target = self._own.ctypes.data, self._own.nbytes
+        self._row = self._own[:-1]
+        self._tokens: list[int] = []
+        self._restart()
+
+    def fill(self, mask: Bitmask, row: int) -> bool:
+        self._compute_mask()
+        mask[row] = self._row
+        return bool(self._own[-1])
+
+    def accept(self, token: int) -> bool:
+        if not self._acceptable(token):
+            return False
+        if not self._parser.try_consume_tokens([token]):
+            if self._is_rejected(token):
+                return False
+            self._recover()
+            if not self._parser.try_consume_tokens([token]):
+                if self._parser.is_error():
+                    raise self._overrun()
+                return False
+        self._tokens.append(token)
+        return True
+
+    def rollback(self, count: int) -> None:
+        if not 0 <= count <= len(self._tokens):
+            raise ValueError(f"cannot take back {count} of {len(self._tokens)} tokens")
+        kept = len(self._tokens) - count
+        del self._tokens[kept:]
+        if self._clean_at > kept:
+            self._clean.rollback(self._clean_at - kept)
+            self._clean_at = kept
+        if kept < self._masked_at:
+            self._copy_clean()
+        else:
+            self._parser.rollback(count)
+        if self._parser.is_error():  # Such as Lark with `stop=`, which cannot be rolled back.
+            self._restart()
+            if self._parser.is_error():
+                self._recover()
+
+    def is_complete(self) -> bool:
+        return self._parser.is_accepting()
+
+    def _compute_mask(self) -> None:
+        for renewed in (False, True):
+            self._parser.unsafe_compute_mask_ptr(*self._target)
+            self._masked_at = len(self._tokens)
+            if not self._parser.is_error():
+                return
+            if _NO_TOKEN in self._parser.get_error():
+                # The vocabulary lacks the bytes that must come next. That is an empty mask.
+                self._own[:] = 0
+                self._copy_clean()
+                return
+            if not renewed:
+                self._recover()
+        raise self._overrun()
+
+    def _is_rejected(self, token: int) -> bool:
+        """Whether a refusal was the grammar's. A lexer past a limit refuses all, in silence."""
+        if self._tokens:
+            return (
+                not self._parser.is_error() and self._start.validate_tokens(self._tokens[:1]) == 1
+            )
+        self._compute_mask()
+        return not self._own.view(np.uint32)[token >> 5] >> (token & 31) & 1
+
+    def _restart(self) -> None:
+        self._start = self._compiled.start
+        self._clean = self._start.deep_copy()
+        self._clean_at = 0
+        self._copy_clean()
+
+    def _copy_clean(self) -> None:
+        if self._clean_at < len(self._tokens):
+            self._clean.consume_tokens(self._tokens[self._clean_at :])
+            self._clean_at = len(self._tokens)
+        self._parser = self._clean.deep_copy()
+        self._masked_at = 0
+
+    def _recover(self) -> None:
+        """Other requests may have used up the shared lexer. This one only fails on a new one."""
+        if self._start is self._compiled.start:
+            self._compiled.renew()
+        self._restart()
+        if self._parser.is_error():
+            raise self._overrun()
+
+    def _overrun(self) -> GuardError:
+        return GuardError(
+            Cause.MATCH_BUDGET,
+            f"the grammar is too ambiguous to match after {len(self._tokens)} tokens",
+        )

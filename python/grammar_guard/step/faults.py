@@ -1,0 +1,113 @@
+"""What went wrong with each row of one step, kept on the device until the tokens are read.
+
+Under overlap a sampled token feeds the next forward pass before the host has seen it. So a faulty
+row is made to yield a harmless token, and a code that travels beside the tokens says so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import grammar_guard_kernel as kernel
+from grammar_guard.errors import Cause
+from grammar_guard.step.batch import BatchMask
+
+# Ranks agree on the highest code.
+_CAUSES = {kernel.EMPTY: Cause.DEAD_END, kernel.NOT_FINITE: Cause.BAD_LOGITS}
+_CAUSES |= dict(enumerate((c for c in Cause if c not in _CAUSES.values()), max(_CAUSES) + 1))
+_CODES = {cause: code for code, cause in _CAUSES.items()}
+
+# Wins an argmax, and stays finite when divided by SGLang's lowest temperature.
+_CERTAIN = 1e30
+
+
+def code_of(cause: Cause | None) -> int:
+    return 0 if cause is None else _CODES[cause]
+
+
+def cause_of(code: int) -> Cause | None:
+    return _CAUSES.get(code)
+
+
+class Fault(NamedTuple):
+    offset: int
+    """Of the first token that it spoils, among those that this step gives the request."""
+    cause: Cause
+
+
+class StepFaults:
+    """No method but `read` waits for the device."""
+
+    def __init__(self) -> None:
+        self.status: torch.Tensor | None = None
+        """A code for each logits row."""
+        self.by_token: torch.Tensor | None = None
+        """A code for each token that a request gains, as `[requests, tokens]`."""
+        self._on_host: torch.Tensor | None = None
+        self._copied: Any = None
+
+    def screen(self, logits: torch.Tensor) -> None:
+        """Finds the rows that cannot be sampled from, and makes them safe."""
+        self.status = kernel.screen_logits(logits, status=self.status)
+
+    def apply(
+        self,
+        mask: BatchMask,
+        logits: torch.Tensor,
+        apply_elsewhere: Callable[[torch.Tensor, torch.Tensor], None],
+    ) -> None:
+        """`apply_elsewhere(logits, bitmask)` serves devices that the kernel does not."""
+        self.status = self.by_token = None
+        self.screen(logits)  # First, since the mask would hide a NaN in a masked column.
+        assert self.status is not None
+        if mask.failed:
+            rows = torch.tensor(list(mask.failed), device=logits.device)
+            codes = [code_of(cause) for cause in mask.failed.values()]
+            self.status[rows] = torch.tensor(codes, dtype=torch.int32, device=logits.device)
+        if not len(mask.rows):
+            return
+        if kernel.supports(logits.device):
+            kernel.apply_token_bitmask(logits, mask.bitmask, mask.rows, status=self.status)
+        else:
+            whole = mask.bitmask.new_full((len(logits), mask.bitmask.shape[1]), -1)
+            apply_elsewhere(logits, whole.index_copy_(0, mask.rows.long(), mask.bitmask))
+
+    def force_faulty_rows(self, logits: torch.Tensor) -> None:
+        """Makes a row that is faulty on any rank yield token 0 here, as it does there."""
+        assert self.status is not None
+        logits[:, 0].masked_fill_(self.status != 0, min(_CERTAIN, torch.finfo(logits.dtype).max))
+
+    def conclude(self, by_token: torch.Tensor) -> None:
+        """Starts the copy to the host."""
+        self.by_token = self._on_host = by_token
+        if by_token.device.type == "cuda":
+            self._on_host = torch.empty(by_token.shape, dtype=by_token.dtype, pin_memory=True)
+            self._on_host.copy_(by_token, non_blocking=True)
+            self._copied = torch.cuda.Event()
+            self._copied.record()
+
+    def read(self) -> dict[int, Fault]:
+        """The first fault of each request that has one, by its place in the batch."""
+        if self._on_host is None:
+            return {}
+        if self._copied is not None:
+            self._copied.synchronize()
+        codes = self._on_host.cpu().numpy()
+        if not codes.any():
+            return {}
+        first = (codes != 0).argmax(axis=1)
+        return {
+            int(row): Fault(int(first[row]), _CAUSES[int(codes[row, first[row]])])
+            for row in np.flatnonzero(codes.any(axis=1))
+        }
+
+
+def repair_ids(ids: torch.Tensor, vocab_size: int, status: torch.Tensor) -> None:
+    """Moves each id into the vocabulary. Where one was outside, says so in `status`."""
+    inside = ids.clamp(0, vocab_size - 1)
+    status.masked_fill_((inside != ids).view(status.shape), code_of(Cause.BAD_TOKEN_ID))
+    ids.copy_(inside)

@@ -1,0 +1,208 @@
+"""Control tokens are never text, and work where a grammar names them."""
+
+import functools
+
+import pytest
+
+from grammar_guard.constraints import build
+from grammar_guard.constraints.forms import NativeGrammar, NativeTag, Reading
+from grammar_guard.constraints.ir import Both, Grammar, Lexeme
+from grammar_guard.constraints.regex import read_regex
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.matcher import Engines
+from grammar_guard.settings import Settings
+from support.masks import allowed
+from support.vocabularies import NAMES, toy, vocabulary
+
+TOY = toy([*(bytes([byte]) for byte in range(256)), b""], control=["<call>", "</call>", "<pad>"])
+PADDING, CALL, END_CALL, OTHER, EOS = range(256, 261)
+STRING = r'"([^"\\\x00-\x1f]|\\["\\n])*"'
+
+
+@functools.cache
+def real(name):
+    return Engines(vocabulary(name, 40), Settings())
+
+
+@pytest.fixture(scope="module", params=[0, 16], ids=["engines", "memo"])
+def engines(request):
+    return Engines(TOY, Settings(mask_cache_mb=request.param))
+
+
+def regex(text):
+    return read_regex(text, Settings()).form
+
+
+def embedded(text):
+    return {"type": "grammar", "grammar": regex(text)}
+
+
+def token(name):
+    return {"type": "token", "token": name}
+
+
+def sequence(*elements):
+    return NativeTag({"type": "sequence", "elements": list(elements)})
+
+
+def start(engines, form):
+    return engines.compile(engines.plan(Reading(form))).matcher()
+
+
+def not_text(matcher, *steps):
+    """Takes the steps, then gives the ids in the mask that are not text."""
+    for step in steps:
+        for token in step if isinstance(step, bytes) else [step]:
+            assert token in allowed(matcher, TOY)[0]
+            assert matcher.accept(token)
+    found = {token for token in allowed(matcher, TOY)[0] if not TOY.is_text(token)}
+    assert not any(matcher.accept(token) for token in set(range(PADDING, EOS + 1)) - found)
+    return found
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_open_text_takes_only_text_tokens(name):
+    vocab = vocabulary(name, 40)
+    others = vocab.control | vocab.end_ids | vocab.padding
+    forms = [regex("(?s).*"), regex("(?s).{0,500}"), NativeTag({"type": "any_text"})]
+    assert [real(name).plan(Reading(form)).engine for form in forms[:2]] == [
+        "xgrammar",
+        "llguidance",
+    ]
+    masks = []
+    for form in forms:
+        matcher = start(real(name), form)
+        masks.append(allowed(matcher, vocab))
+        assert not any(map(matcher.accept, others))
+    assert masks[0] == masks[1] == masks[2]
+    tokens, complete = masks[0]
+    assert complete and not tokens & others and len(tokens) > 0.95 * vocab.size
+
+
+@pytest.mark.parametrize("name", ["llama3", "smollm2", "mistral-tekken", "mistral-spm"])
+def test_a_spelled_control_token_is_allowed_in_its_place(name):
+    vocab = vocabulary(name, 40)
+    named = min(vocab.control - vocab.end_ids - vocab.reserved)
+    plan = real(name).plan(Reading(Grammar((build.text(f"a{vocab.pieces[named].decode()}"),))))
+    assert plan.named_tokens == {named}
+    matcher = real(name).compile(plan).matcher()
+    assert not matcher.accept(named)
+    assert matcher.accept(*vocab.spell(b"a"))
+    assert allowed(matcher, vocab)[0] & vocab.control == {named}
+    for way in ([named], vocab.spell(vocab.pieces[named])):
+        assert all(map(matcher.accept, way)) and matcher.is_complete()
+        matcher.rollback(len(way))
+
+
+def test_xgrammar_keeps_a_token_that_merely_contains_a_rejected_one():
+    vocab = vocabulary("llama3", 40)
+    matcher = start(real("llama3"), regex("lu(luk|x)"))
+    assert vocab.pieces.index(b"luluk") in allowed(matcher, vocab)[0]
+
+
+@pytest.mark.parametrize("tail", ["", ".{0,300}"], ids=["xgrammar", "llguidance"])
+def test_a_named_token_is_not_string_content(engines, tail):
+    matcher = start(engines, regex(f"<call>{STRING}</call>{tail}"))
+    assert not_text(matcher) == {CALL}
+    assert not_text(matcher, CALL, b'"a') == set()
+    assert not_text(matcher, b'</call>"') == {END_CALL}
+    matcher.rollback(11)
+    assert not_text(matcher) == {CALL}
+
+
+def test_a_named_token_may_end_open_text(engines):
+    assert not_text(start(engines, regex(r"[^\n]*</call>")), b"hm") == {END_CALL}
+
+
+def test_an_end_id_is_only_ever_spelled_out(engines):
+    plan = engines.plan(Reading(regex("<eos>")))
+    matcher = engines.compile(plan).matcher()
+    assert plan.named_tokens == not_text(matcher) == not_text(matcher, b"<eos>") == set()
+    assert matcher.is_complete()
+
+
+def test_a_special_token_fires_a_trigger(engines):
+    tag = {"type": "tag", "begin": "<call>", "content": embedded(STRING), "end": "</call>"}
+    form = NativeTag({"type": "triggered_tags", "triggers": ["<call>"], "tags": [tag]})
+    matcher = start(engines, form)
+    assert OTHER not in not_text(matcher, b"so ")
+    not_text(matcher, CALL)
+    assert allowed(matcher, TOY) == ({ord('"')}, False)
+    assert not_text(matcher, b'"') == set()
+    assert not_text(matcher, b'"') == {END_CALL}
+    assert matcher.accept(END_CALL) and matcher.is_complete()
+
+
+def test_native_open_text_stays_valid_utf8(engines):
+    matcher = start(engines, NativeTag({"type": "any_text"}))
+    assert allowed(matcher, TOY) == ({*range(0x80), *range(0xC2, 0xF5)}, True)
+    assert matcher.accept(0xED) and not matcher.accept(0xA0)
+    assert allowed(matcher, TOY) == (set(range(0x80, 0xA0)), False)
+    assert matcher.accept(0x80) and not matcher.is_complete()
+    matcher.rollback(2)
+    assert matcher.is_complete()
+
+
+def test_a_frame_of_tokens(engines):
+    thinking = {"type": "any_tokens", "exclude_tokens": [END_CALL, "<call>"], "max_tokens": 2}
+    form = sequence(token("<call>"), thinking, token(END_CALL), embedded(".*"), token(END_CALL))
+    assert engines.plan(Reading(form)).named_tokens == {CALL, END_CALL}
+    matcher = start(engines, form)
+    assert allowed(matcher, TOY) == ({CALL}, False)
+    assert not_text(matcher, CALL, b"a") == {END_CALL}
+    assert not_text(matcher, END_CALL, b"</call>") == {END_CALL}
+    assert matcher.accept(END_CALL) and allowed(matcher, TOY) == (set(), True)
+
+
+def test_a_format_that_closes_with_an_end_id_is_complete_just_before_it(engines):
+    matcher = start(engines, sequence(embedded("ab"), token(EOS)))
+    assert not_text(matcher, b"a") == set() and not matcher.is_complete()
+    assert not_text(matcher, b"b") == set() and matcher.is_complete()
+    assert allowed(matcher, TOY) == (set(), True)
+
+
+def test_an_intersection_inside_a_frame(engines):
+    both = Lexeme(Both((regex("[ab]{2}").rules[0].item, regex(".*b").rules[0].item)))
+    matcher = start(
+        engines, sequence(token(CALL), {"type": "grammar", "grammar": Grammar((both,))})
+    )
+    not_text(matcher, CALL, b"a")
+    assert allowed(matcher, TOY) == ({ord("b")}, False)
+
+
+@pytest.mark.parametrize(
+    "form, engine",
+    [
+        (NativeGrammar("ebnf", f'root ::= Token({CALL}) [^!]* "!" "</call>"'), "xgrammar"),
+        (NativeGrammar("lark", 'start: <call> /[^!]*/ "!" "</call>" // <pad>'), "xgrammar"),
+        (NativeGrammar("lark", 'start: <call> /[^!]{0,200}/ "!" "</call>"'), "llguidance"),
+    ],
+)
+def test_native_grammars_name_tokens(engines, form, engine):
+    plan = engines.plan(Reading(form))
+    assert (plan.engine, plan.named_tokens) == (engine, {CALL, END_CALL})
+    matcher = engines.compile(plan).matcher()
+    assert not_text(matcher) == {CALL}
+    assert not not_text(matcher, CALL, b"a") & {CALL, OTHER, EOS}
+    assert not_text(matcher, b"!") == {END_CALL}
+    matcher.rollback(3)
+    assert allowed(matcher, TOY) == ({CALL}, False)
+
+
+@pytest.mark.parametrize(
+    "form, cause, words",
+    [
+        (sequence(token("<nope>")), Cause.INVALID_CONSTRAINT, "no token '<nope>'"),
+        (sequence(token(999)), Cause.INVALID_CONSTRAINT, "no token id 999"),
+        (sequence(), Cause.INVALID_CONSTRAINT, "at least one"),
+        (NativeGrammar("lark", 'start: "SECRET" (\n'), Cause.INVALID_CONSTRAINT, "line"),
+        (NativeGrammar("ebnf", 'root ::= "SECRET" Token('), Cause.INVALID_CONSTRAINT, "line"),
+        (NativeGrammar("lark", 'start: "a" start'), Cause.UNSATISFIABLE, "nothing"),
+        (NativeGrammar("ebnf", 'root ::= "a" b\nb ::= Token(1) b'), Cause.UNSATISFIABLE, "nothing"),
+    ],
+)
+def test_refusals(engines, form, cause, words):
+    with pytest.raises(GuardError, match=words) as refused:
+        start(engines, form)
+    assert refused.value.cause is cause
+    assert not any(noise in refused.value.detail for noise in (".cc", "Check", "SECRET"))

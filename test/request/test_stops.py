@@ -1,0 +1,53 @@
+import random
+
+import pytest
+
+from grammar_guard.request.stops import StopScanner, trim
+from support.vocabularies import toy
+
+PIECES = ["a", "b", ";", "a;", ";;", ";a;", "é".encode()[:1], "é".encode()[1:]]
+VOCAB = toy(PIECES)
+
+
+def scanner(strings=(), regexes=(), keep_stop=False):
+    return StopScanner(VOCAB, strings, regexes, regex_window=4, keep_stop=keep_stop)
+
+
+def text_of(tokens):
+    return b"".join(VOCAB.pieces[token] for token in tokens)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_occurrence_is_found_once_and_can_be_trimmed_at(seed):
+    rng = random.Random(seed)
+    string, keep = rng.choice([";", ";;", "a;a", "é;"]), rng.random() < 0.5
+    tokens = [t for _ in range(12) for t in rng.choice([[0], [1], [2], [3], [4], [5], [6, 7]])]
+    stops, length, watching = [], 0, scanner([string], keep_stop=keep)
+    while length < len(tokens):
+        length += rng.randint(1, 3)
+        stops += watching.scan(tokens, length)
+
+    text = text_of(tokens).decode()
+    places = [place for place in range(len(text)) if text.startswith(string, place)]
+    wanted = [text[: place + len(string) * keep] for place in places]
+    assert [(text_of(tokens[: s.whole_tokens]) + s.part).decode() for s in stops] == wanted
+    assert [stop.from_end is None for stop in stops] == [i == 0 for i in range(len(stops))]
+    for stop, kept in list(zip(stops, wanted, strict=True))[1:]:
+        assert trim(text_of(tokens[: stop.length]).decode(), string, stop.from_end, keep) == kept
+
+
+def test_a_regex_stops_once_at_each_match_and_trims_nothing():
+    stops = scanner(regexes=["a[;b]"]).scan([0, 1, 1, 3, 1], 5)
+    assert [(stop.length, stop.whole_tokens, stop.part) for stop in stops] == [
+        (2, 2, b""),
+        (4, 4, b""),
+    ]
+
+
+def test_the_start_of_a_stop_string_is_undecided():
+    watching = scanner(["é;"])
+    undecided = []
+    for length in range(1, 5):
+        watching.scan([0, 6, 7, 1], length)
+        undecided.append(watching.is_undecided())
+    assert undecided == [False, True, True, False]
