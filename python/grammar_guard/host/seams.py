@@ -99,7 +99,7 @@ def _detokenizer() -> list[Hook]:
 
 
 def _openai() -> list[Hook]:
-    from grammar_guard.host import request_fields
+    from grammar_guard.api import request_fields
 
     return [
         Hook(
