@@ -6,6 +6,9 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from typing import Literal, get_args
+
+KeyOrder = Literal["declared", "loose", "any"]
 
 _PREFIX = "GRAMMAR_GUARD_"
 _SWITCH = {"on": True, "1": True, "true": True, "off": False, "0": False, "false": False}
@@ -20,6 +23,14 @@ class Settings:
     """Digits before, and after, the point of an open number. A 128-bit integer has 39."""
     mask_only: bool = False
     """Refuse a constraint with a rule that only the final check can enforce."""
+    key_order: KeyOrder = "declared"
+    """The order of an object's keys: all as declared, the required ones as declared, or any."""
+    tool_key_order: KeyOrder = "loose"
+    """The same, for a tool's arguments."""
+    undeclared_keys: bool = False
+    """Allow other keys in an object that lists `properties` and says nothing of others."""
+    close_in_budget: bool = False
+    """Narrow the masks as `max_tokens` nears, so that the reply is complete in time."""
 
     # The size of a constraint.
     max_constraint_bytes: int = 4 << 20
@@ -74,7 +85,11 @@ def guard_enabled(env: Mapping[str, str] = os.environ) -> bool:
     return bool(_parse("GRAMMAR_GUARD", env.get("GRAMMAR_GUARD") or "on", bool))
 
 
-def _parse(name: str, text: str, kind: type) -> float:
+def _parse(name: str, text: str, kind: type) -> float | str:
+    if name.endswith("KEY_ORDER"):
+        if (order := text.strip().lower()) not in get_args(KeyOrder):
+            raise ValueError(f"{name} must be one of {', '.join(get_args(KeyOrder))}, not {text!r}")
+        return order
     if kind is bool:
         if text.strip().lower() not in _SWITCH:
             raise ValueError(f"{name} must be on or off, not {text!r}")

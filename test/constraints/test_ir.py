@@ -120,6 +120,30 @@ def test_pruning_cuts_dead_ends_and_unused_rules():
     assert caught.value.cause is Cause.UNSATISFIABLE
 
 
+def test_the_roles_of_members():
+    def sentences(roles, low=1, high=None):
+        node = build.members(zip(map(text, "abc"), roles, strict=True), build.EMPTY, low, high)
+        texts = ("".join(each) for size in range(5) for each in product("abc", repeat=size))
+        return {each for each in texts if matches(node, each)}
+
+    assert sentences(["skippable", "ordered", "trailing"], 1, 3) == {"b", "ab", "bc", "abc", "bcc"}
+    assert sentences(["ordered", "optional", "ordered"]) == {"ac", "bac", "abc", "acb"}
+    assert sentences(["required", "required", "repeated"], 1, 2) == {"ab", "ba"}
+    assert sentences(["optional"] * 3, 4) == set()
+
+
+def test_pruning_counts_the_members_that_are_left():
+    def pruned(roles, low):
+        root = build.members(zip((Ref(1), Ref(2)), roles, strict=True), text(","), low)
+        return prune(Grammar((root, Text("a"), Seq((Text("b"), Ref(2))))))
+
+    assert pruned(["optional", "optional"], 1).rules[0].items == (Ref(1),)
+    assert matches(pruned(["repeated", "optional"], 3), "a,a,a")
+    for roles, low in [(["optional", "required"], 1), (["ordered", "repeated"], 2)]:
+        with pytest.raises(GuardError):
+            pruned(roles, low)
+
+
 def test_limits_need_no_stack_and_do_not_expand_shared_parts():
     deep = wide = Text("a")
     for _ in range(5000):

@@ -1,6 +1,26 @@
 """A slow matcher for the normal form that is plainly right, to test everything else against."""
 
-from grammar_guard.constraints.ir import Alt, Both, Chars, Grammar, Lexeme, Ref, Repeat, Seq, Text
+import json
+from decimal import Decimal
+
+from grammar_guard.constraints.ir import (
+    Alt,
+    Both,
+    Chars,
+    Distinct,
+    Element,
+    Grammar,
+    Lexeme,
+    Members,
+    Ref,
+    Repeat,
+    Seq,
+    Text,
+)
+
+_NEEDED = ("ordered", "required")
+_IN_ORDER = ("ordered", "skippable")
+_REPEATING = ("repeated", "trailing")
 
 
 def matches(grammar, text):
@@ -9,7 +29,10 @@ def matches(grammar, text):
 
 
 def viable(grammar, text):
-    """Whether some sentence starts with the text. A `Both` is asked item by item."""
+    """Whether some sentence starts with the text. A `Both` is asked item by item.
+
+    It does not see that a `Distinct` is broken.
+    """
     return len(text) in _ends(grammar, text, open_ended=True)
 
 
@@ -42,13 +65,36 @@ def _ends(grammar, text, open_ended):
                     ends |= starts
                     rounds += 1
                 return ends
-            case Lexeme(item):
+            case Lexeme(item) | Element(item):
                 return after(item, starts)
+            case Members():
+                return members(node, starts, ())
+            case Distinct(item):
+                spans = ((start, end) for start in starts for end in after(item, {start}))
+                return {end for start, end in spans if open_ended or _differ(text[start:end])}
             case Both(items):
                 each = (set.intersection(*(after(i, {start}) for i in items)) for start in starts)
                 return set().union(*each)
             case Ref(rule):
                 return set().union(*(call(rule, start) for start in starts))
+
+    def members(node, starts, used):
+        """`used` are the indexes of the items so far."""
+        missing = [i for i, r in enumerate(node.roles) if r in _NEEDED and i not in used]
+        ends = set(starts) if len(used) >= node.low and not missing else set()
+        if len(used) > len(text) + node.low + len(node.items):
+            return ends
+        if len(used) == node.high or (open_ended and len(text) in ends):
+            return ends
+        starts = after(node.separator, starts) if used else starts
+        # Missing items are tried first, so that an open end is completed quickly.
+        for index in (*missing, *(i for i in range(len(node.items)) if i not in missing)):
+            item = node.items[index]
+            if _may_follow(node.roles, used, index) and (reached := after(item, starts)):
+                ends |= members(node, reached, (*used, index))
+            if open_ended and len(text) in ends:
+                break
+        return ends
 
     def step(ranges, starts):
         ends = {len(text)} if open_ended and ranges and len(text) in starts else set()
@@ -70,3 +116,36 @@ def _ends(grammar, text, open_ended):
         visited = set()
         call(0, 0)
     return known[0, 0]
+
+
+def _may_follow(roles, used, index):
+    role = roles[index]
+    if index in used and role not in _REPEATING:
+        return False
+    if role == "trailing":
+        return all(i in used for i, each in enumerate(roles) if each in _NEEDED)
+    if any(roles[i] == "trailing" for i in used):
+        return False
+    return role not in _IN_ORDER or (
+        all(i < index for i in used if roles[i] in _IN_ORDER)
+        and all(i in used for i in range(index) if roles[i] == "ordered")
+    )
+
+
+def _differ(content):
+    """Whether the items of an array, or the keys of an object, all differ."""
+    try:
+        values = json.loads(f"[{content}]", parse_float=Decimal)
+    except ValueError:
+        values = json.loads(f"{{{content}}}", object_pairs_hook=lambda pairs: [k for k, _ in pairs])
+    return len(set(map(_value, values))) == len(values)
+
+
+def _value(value):
+    if isinstance(value, dict):
+        return frozenset((key, _value(each)) for key, each in value.items())
+    return (
+        tuple(map(_value, value))
+        if isinstance(value, list)
+        else (value is True, value is False, value)
+    )

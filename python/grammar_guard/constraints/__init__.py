@@ -35,13 +35,14 @@ def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Readin
             reading = replace(reading, form=_checked_form(reading.form, settings))
     except RecursionError:
         raise too_deep(settings) from None
-    if settings.mask_only and reading.deferred:
+    if reading.deferred and (settings.mask_only or any(o.mask_only for o in reading.stated)):
         rules = "; ".join(reading.deferred[:_MAX_RULES_NAMED])
         if len(reading.deferred) > _MAX_RULES_NAMED:
             rules += f"; and {len(reading.deferred) - _MAX_RULES_NAMED} more"
-        detail = f"GRAMMAR_GUARD_MASK_ONLY is on, and no mask can enforce: {rules}"
-        raise GuardError(Cause.UNSUPPORTED, detail)
-    return reading
+        switch = "GRAMMAR_GUARD_MASK_ONLY" if settings.mask_only else "mask_only"
+        raise GuardError(Cause.UNSUPPORTED, f"{switch} is on, and no mask can enforce: {rules}")
+    closing = [o.close_in_budget for o in reading.stated if o.close_in_budget is not None]
+    return replace(reading, close_in_budget=any(closing) if closing else settings.close_in_budget)
 
 
 def _checked_text(text: str, settings: Settings) -> str:

@@ -12,7 +12,21 @@ from bisect import bisect_left
 from collections.abc import Hashable, Iterable
 from itertools import chain, groupby
 
-from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
+from grammar_guard.constraints.ir import (
+    Alt,
+    Both,
+    Chars,
+    Distinct,
+    Element,
+    Lexeme,
+    Members,
+    Node,
+    Ref,
+    Repeat,
+    Role,
+    Seq,
+    Text,
+)
 
 Ranges = tuple[tuple[int, int], ...]
 """Inclusive ranges of code points: sorted, neither touching nor holding a surrogate."""
@@ -26,6 +40,9 @@ ANY_TEXT: Node = Repeat(ANY_CHAR, 0, None)
 
 MAX_COUNT = 2**31 - 1
 """The engines count in 32 bits. No reply is this long, so a higher maximum is no bound."""
+
+NEEDED_ROLES = frozenset({"ordered", "required"})
+REPEATING_ROLES = frozenset({"repeated", "trailing"})
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -195,3 +212,35 @@ def both(*items: Node) -> Node:
     if any(map(is_nothing, items)):
         return NOTHING
     return items[0] if len(items) == 1 else Both(items)
+
+
+def members(
+    items: Iterable[tuple[Node, Role]], separator: Node, low: int = 1, high: int | None = None
+) -> Node:
+    """`low` is raised to count the needed items, and a `high` that is no bound is dropped."""
+    nodes: list[Node] = []
+    roles: list[Role] = []
+    for node, role in items:
+        if not is_nothing(node):
+            nodes.append(node)
+            roles.append(role)
+        elif role in NEEDED_ROLES:
+            return NOTHING
+    low = max(low, 1, sum(role in NEEDED_ROLES for role in roles))
+    if high is not None and high < low:
+        return NOTHING
+    if REPEATING_ROLES.isdisjoint(roles):
+        if len(nodes) < low:
+            return NOTHING
+        if high is not None and high >= len(nodes):
+            high = None
+    high = None if (high or 0) > MAX_COUNT else high
+    return Members(tuple(nodes), tuple(roles), separator, low, high)
+
+
+def distinct(item: Node) -> Node:
+    return item if is_nothing(item) else Distinct(item)
+
+
+def element(item: Node) -> Node:
+    return item if is_nothing(item) else Element(item)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from grammar_guard.constraints.ir import Grammar
+from grammar_guard.constraints.options import Options
 
 Kind = Literal["json_schema", "regex", "ebnf", "structural_tag"]
 
@@ -66,3 +67,7 @@ class Reading:
     """None where the form alone enforces every rule."""
     deferred: tuple[str, ...] = ()
     """The rules left to `check`, each with its place, such as `uniqueItems at /properties/a`."""
+    stated: tuple[Options, ...] = ()
+    """The options that its schemas state."""
+    close_in_budget: bool = False
+    """`read` derives it from `stated` and the server's setting."""

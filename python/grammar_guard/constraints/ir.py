@@ -7,6 +7,7 @@ so the choice of engine cannot change what a constraint means.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,56 @@ class Token:
     negated: bool = False
 
 
-Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Lexeme | Both
+Role = Literal["ordered", "skippable", "required", "optional", "repeated", "trailing"]
+"""How often an item of `Members` comes, and where.
+
+- `ordered`: once, in the listed order among the ordered and skippable items.
+- `skippable`: the same, or not at all.
+- `required`: once, anywhere.
+- `optional`: the same, or not at all.
+- `repeated`: any number of times, anywhere.
+- `trailing`: any number of times, after every item of another role.
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Members:
+    """From `low`, at least 1, to `high` items joined by `separator`: the members of an object.
+
+    No item matches the empty text, and the separator matches some text.
+    """
+
+    items: tuple[Node, ...]
+    roles: tuple[Role, ...]
+    separator: Node
+    low: int
+    high: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Distinct:
+    """All that stands between the brackets of an array or object, with no two equal `Element`s.
+
+    Its elements have one language, with at least as many values as the item needs.
+    """
+
+    item: Node
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """One JSON value, or one key with its quotes, with no whitespace around it.
+
+    It belongs to the nearest `Distinct` around it, also through a `Ref`. Elements are compared as
+    JSON values: `1` equals `1.0`, and a string is the same whatever its escapes.
+    """
+
+    item: Node
+
+
+Node = (
+    Text | Chars | Token | Seq | Alt | Repeat | Ref | Lexeme | Both | Members | Distinct | Element
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
-from grammar_guard.constraints.build import NOTHING
-from grammar_guard.constraints.ir import Alt, Grammar, Node, Ref, Repeat
+from grammar_guard.constraints.build import NEEDED_ROLES, NOTHING, REPEATING_ROLES
+from grammar_guard.constraints.ir import Alt, Grammar, Members, Node, Ref, Repeat
 from grammar_guard.constraints.limits import check_limits
 from grammar_guard.constraints.survey import Survey, is_void
 from grammar_guard.constraints.walk import children, postorder, rebuild
@@ -41,23 +41,37 @@ def _productive(survey: Survey) -> set[int]:
     if not cyclic and not survey.has_void:
         return set(place)
 
-    users: dict[int, list[int]] = defaultdict(list)
-    waiting: dict[int, int] = {}
+    # A node matches something once the weights of its parts that do have covered its `waiting`.
+    users: dict[Hashable, list[tuple[Hashable, int]]] = defaultdict(list)
+    waiting: dict[Hashable, int] = {}
+
+    def wait(key: Hashable, count: int, parts: Iterable[tuple[Hashable, int]]) -> None:
+        for part, weight in parts:
+            if part in closed:
+                count -= weight
+            else:
+                users[part].append((key, weight))
+        waiting[key] = count
+
     for node in postorder(*rules, skip=closed):
-        parts = (rules[node.rule],) if isinstance(node, Ref) else children(node)
-        unknown = [key for key in map(id, parts) if key not in closed]
-        for key in unknown:
-            users[key].append(id(node))
-        if isinstance(node, Alt) or is_void(node):
-            waiting[id(node)] = len(unknown) == len(parts)
+        if isinstance(node, Members):
+            items = list(zip(map(id, node.items), node.roles, strict=True))
+            needed = [(item, 1) for item, role in items if role in NEEDED_ROLES]
+            counts = ((item, node.low if role in REPEATING_ROLES else 1) for item, role in items)
+            wait(enough := (id(node), "enough"), node.low, counts)
+            wait(id(node), len(needed) + 1, [*needed, (enough, 1)])
+        elif isinstance(node, Repeat) and not node.low:
+            waiting[id(node)] = 0
         else:
-            waiting[id(node)] = 0 if isinstance(node, Repeat) and not node.low else len(unknown)
-    ready = [key for key, count in waiting.items() if not count]
+            parts = (rules[node.rule],) if isinstance(node, Ref) else children(node)
+            count = 1 if isinstance(node, Alt) or is_void(node) else len(parts)
+            wait(id(node), count, ((id(part), 1) for part in parts))
+    ready = [key for key, count in waiting.items() if count <= 0]
     while ready:
-        for user in users.get(ready.pop(), ()):
-            waiting[user] -= 1
-            if not waiting[user]:
+        for user, weight in users.get(ready.pop(), ()):
+            if 0 < waiting[user] <= weight:
                 ready.append(user)
+            waiting[user] -= weight
     return {rule for rule in place if waiting.get(id(rules[rule]), 0) <= 0}
 
 

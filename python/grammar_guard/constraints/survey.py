@@ -6,7 +6,7 @@ that hold no `Ref`.
 
 from __future__ import annotations
 
-from grammar_guard.constraints.ir import Alt, Chars, Grammar, Node, Ref, Repeat
+from grammar_guard.constraints.ir import Alt, Chars, Grammar, Members, Node, Ref, Repeat
 from grammar_guard.constraints.walk import children, postorder, rule_order
 
 
@@ -42,7 +42,7 @@ class Survey:
                 depths[key] = 1 + max(map(depths.__getitem__, keys))
                 if closed.issuperset(keys):
                     closed.add(key)
-                if isinstance(node, Repeat) and node.low > self.least_count:
+                if isinstance(node, (Repeat, Members)) and node.low > self.least_count:
                     self.least_count = node.low
             elif key in sizes:
                 continue

@@ -11,7 +11,10 @@ from grammar_guard.constraints.ir import (
     Alt,
     Both,
     Chars,
+    Distinct,
+    Element,
     Lexeme,
+    Members,
     Node,
     Ref,
     Repeat,
@@ -32,6 +35,8 @@ def children(node: Node) -> tuple[Node, ...]:
         return ()
     if isinstance(node, _LISTS):
         return node.items
+    if isinstance(node, Members):
+        return (*node.items, node.separator)
     return node.options if isinstance(node, Alt) else (node.item,)
 
 
@@ -81,6 +86,12 @@ def rebuild(node: Node, parts: Sequence[Node]) -> Node:
         return build.alt(*parts)
     if isinstance(node, Repeat):
         return build.repeat(parts[0], node.low, node.high)
+    if isinstance(node, Members):
+        return build.members(zip(parts, node.roles, strict=False), parts[-1], node.low, node.high)
+    if isinstance(node, Distinct):
+        return build.distinct(parts[0])
+    if isinstance(node, Element):
+        return build.element(parts[0])
     return build.lexeme(parts[0]) if isinstance(node, Lexeme) else build.both(*parts)
 
 
@@ -130,7 +141,7 @@ def reverse(root: Node) -> Node:
 
 
 def length_bounds(root: Node) -> tuple[int, int | None]:
-    """Bounds on a match's characters; they are reached unless there is a `Ref` or a `Both`."""
+    """Bounds on a match's characters; they are reached if the node is a plain regex."""
     return fold(root, _length_bounds)
 
 
@@ -139,7 +150,7 @@ def _length_bounds(node: Node, parts: list[tuple[int, int | None]]) -> tuple[int
         return len(node.value), len(node.value)
     if isinstance(node, Chars):
         return 1, 1
-    if isinstance(node, (Ref, Token)):
+    if isinstance(node, (Ref, Token, Members)):
         return 0, None
     lows = [low for low, _ in parts]
     highs = [high for _, high in parts if high is not None]

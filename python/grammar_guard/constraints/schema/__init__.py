@@ -20,7 +20,8 @@ _ANY_JSON = "$$ANY$$"
 
 def read_schema(text: str, style: JsonStyle, settings: Settings) -> Reading:
     text = "{}" if text == _ANY_JSON else text
-    writer = Writer(style, settings)
-    grammar = writer.grammar(Document(load(text, "schema", settings), "", settings).root)
+    document = Document(load(text, "schema", settings), "", settings)
+    writer = Writer(style, settings, options=document.root.options)
+    grammar = writer.grammar(document.root)
     check = SchemaCheck(text, settings) if writer.deferred else None
-    return Reading(grammar, check, tuple(writer.deferred))
+    return Reading(grammar, check, tuple(writer.deferred), document.stated)

@@ -6,6 +6,7 @@ from collections import deque
 from decimal import Decimal
 from typing import Any
 
+from grammar_guard.constraints.options import KEYWORD, MARK, UNSTATED, Options, stated_options
 from grammar_guard.constraints.schema.model import IN_PLACE, NESTED, Schema, is_number
 from grammar_guard.constraints.schema.references import Location, References, Resource
 from grammar_guard.constraints.schema.source import child, place, refuse, shown
@@ -35,14 +36,18 @@ class Document:
     def __init__(self, value: Any, pointer: str, settings: Settings) -> None:
         self._settings = settings
         self._references = References(value, pointer)
-        self._seen: dict[tuple[str, Scope], Schema] = {}
+        self._seen: dict[tuple[str, Scope, Options], Schema] = {}
         self._pending: deque[tuple[Schema, Location, Scope, int, int]] = deque()
         self._scope: Scope = ()
         self._depth = self._links = 0
+        self._options = UNSTATED
+        self.stated: tuple[Options, ...] = ()
+        """The options of each schema that states some."""
         self.schemas: list[Schema] = []
         self.root = self._schema(value, pointer, self._references.root, 0, 0)
         while self._pending:
             schema, location, self._scope, self._depth, self._links = self._pending.popleft()
+            self._options = schema.options
             self._read(schema.keywords, location)
         self._check_chains()
 
@@ -54,7 +59,10 @@ class Document:
         for name, anchor in resource.dynamic_anchors.items():
             if name in self._references.dynamic_names and name not in dict(scope):
                 scope += ((name, anchor),)
-        if (known := self._seen.get((pointer, scope))) is not None:
+        options = self._options
+        if states := isinstance(value, dict) and (KEYWORD in value or MARK in value):
+            options = stated_options(value, shown(pointer)).over(options)
+        if (known := self._seen.get((pointer, scope, options))) is not None:
             return known
         if not isinstance(value, dict | bool):
             refuse("the schema", pointer, "must be an object, true or false")
@@ -64,9 +72,11 @@ class Document:
         if len(self.schemas) > self._settings.max_grammar_nodes:
             limit = self._settings.max_grammar_nodes
             raise over_limit("the schema has too many subschemas", "max_grammar_nodes", limit)
-        schema = self._seen[pointer, scope] = Schema(
-            pointer, {"enum": []} if value is False else {}
+        schema = self._seen[pointer, scope, options] = Schema(
+            pointer, {"enum": []} if value is False else {}, options=options, states_options=states
         )
+        if states and options not in self.stated:
+            self.stated += (options,)
         self.schemas.append(schema)
         if isinstance(value, dict):
             self._pending.append((schema, Location(value, pointer, resource), scope, depth, links))

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from grammar_guard.constraints.options import UNSTATED, Options
+
 Number = int | Decimal
 
 
@@ -24,6 +26,9 @@ class Schema:
     """It has no subschema for a member or an item, not even by way of `allOf` and the like."""
     origin: str = ""
     """For a negation that the guard made up, the user's rule that called for it."""
+    options: Options = UNSTATED
+    """Its own, over those of the schemas on the way to it."""
+    states_options: bool = False
 
     def in_place(self) -> Iterator[Schema]:
         """The subschemas that apply to the same value."""
@@ -66,11 +71,11 @@ def joined(*terms: Term) -> Term:
 
 def term_of(schema: Schema) -> Term:
     """Sees through bare references, so that all uses of a definition share its rules."""
-    while len(schema.keywords) == 1 and "$ref" in schema.keywords:
+    while len(schema.keywords) == 1 and "$ref" in schema.keywords and not schema.states_options:
         schema = schema.keywords["$ref"]
     if schema.keywords.get("enum") == []:
         return NO_VALUE
-    return (schema,) if schema.keywords else ()
+    return (schema,) if schema.keywords or schema.states_options else ()
 
 
 def is_number(value: object) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urljoin
 
+from grammar_guard.constraints.options import MARK
 from grammar_guard.constraints.schema.model import IN_PLACE, NESTED
 from grammar_guard.constraints.schema.source import child, place, refuse
 from grammar_guard.errors import Cause, GuardError
@@ -116,6 +117,12 @@ class References:
     def _register(self, value: dict[str, Any], pointer: str, resource: Resource) -> Resource:
         anchors = [value.get("$anchor")]
         is_root = value is self.root.value
+        if MARK in value and not is_root:
+            # A tool's schema is a document of its own, which the request has wrapped in another.
+            uri = f"https://{len(self._resources)}.schema.invalid/root"
+            resource = self._resources[uri] = self._owners[id(value)] = Resource(
+                uri, value, pointer
+            )
         for keyword in self._id_keywords:
             name = value.get(keyword)
             if not isinstance(name, str):

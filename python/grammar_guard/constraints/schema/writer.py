@@ -9,6 +9,7 @@ from typing import Any
 from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.ir import Grammar, Node, Ref
+from grammar_guard.constraints.options import UNSTATED, Options
 from grammar_guard.constraints.prune import productive_rules
 from grammar_guard.constraints.schema.arrays import array_node
 from grammar_guard.constraints.schema.escapes import QUOTE
@@ -32,7 +33,14 @@ WORDS = {None: "null", True: "true", False: "false"}
 
 
 class Writer:
-    def __init__(self, style: JsonStyle, settings: Settings, any_order: bool = False) -> None:
+    def __init__(
+        self,
+        style: JsonStyle,
+        settings: Settings,
+        any_order: bool = False,
+        options: Options = UNSTATED,
+    ) -> None:
+        self.options = options
         self.any_order = any_order
         self.deferred: dict[str, None] = {}
         self.rules = Rules()

@@ -1,0 +1,103 @@
+"""The options of one schema: the keyword `x-grammar-guard`, and the defaults that a request sets.
+
+Both are part of the schema's text, so a compiled schema is cached under its text alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+from grammar_guard.constraints.build import MAX_COUNT
+from grammar_guard.constraints.places import excerpt
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.settings import KeyOrder
+
+KEYWORD = "x-grammar-guard"
+MARK = "x-grammar-guard-request"
+"""The HTTP layer's own keyword, for what a request says of a schema outside the schema."""
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What is stated for a schema and its subschemas. None leaves an option to the server."""
+
+    key_order: KeyOrder | None = None
+    undeclared_keys: bool | None = None
+    max_whitespace: int | None = None
+    mask_only: bool | None = None
+    close_in_budget: bool | None = None
+
+    # Only in a mark.
+    tool: bool | None = None
+    """The schema is a tool's arguments."""
+    any_whitespace: bool | None = None
+
+    def over(self, outer: Options) -> Options:
+        pairs = ((getattr(self, each.name), getattr(outer, each.name)) for each in fields(self))
+        values: list[Any] = [theirs if ours is None else ours for ours, theirs in pairs]
+        return Options(*values)
+
+
+UNSTATED = Options()
+
+_SWITCH = ("true or false", lambda value: isinstance(value, bool))
+_VALUES = {
+    "key_order": (f"one of {', '.join(get_args(KeyOrder))}", get_args(KeyOrder).__contains__),
+    "undeclared_keys": _SWITCH,
+    "max_whitespace": (
+        f"a whole number from 0 to {MAX_COUNT}",
+        lambda value: type(value) is int and 0 <= value <= MAX_COUNT,
+    ),
+    "mask_only": _SWITCH,
+    "close_in_budget": _SWITCH,
+}
+_MARK_VALUES = dict.fromkeys(("tool", "any_whitespace", "undeclared_keys"), _SWITCH)
+
+
+def stated_options(schema: Any, place: str) -> Options:
+    """The options in one schema object. `place` names it in the `GuardError` for a bad one."""
+    if not isinstance(schema, dict):
+        return UNSTATED
+    return _parsed(schema, KEYWORD, _VALUES, place).over(_parsed(schema, MARK, _MARK_VALUES, place))
+
+
+def _parsed(schema: dict[str, Any], keyword: str, known: dict[str, Any], place: str) -> Options:
+    def refusal(problem: str) -> GuardError:
+        return GuardError(Cause.INVALID_CONSTRAINT, f"{keyword} at {place or 'the root'}{problem}")
+
+    if (given := schema.get(keyword)) is None:
+        return UNSTATED
+    if not isinstance(given, dict):
+        raise refusal(" must be an object")
+    for name, value in given.items():
+        if name not in known:
+            raise refusal(f' has no option "{excerpt(name)}"; there are: {", ".join(known)}')
+        wanted, is_valid = known[name]
+        if value is not None and not is_valid(value):
+            raise refusal(f": {name} must be {wanted}")
+    return Options(**given)
+
+
+def marked(schema: Any, **defaults: bool) -> Any:
+    """A copy of the schema with defaults for `tool`, `any_whitespace` or `undeclared_keys`.
+
+    What is not a schema is returned as it is, for the reader to refuse.
+    """
+    schema = {} if schema is True else schema
+    if not isinstance(schema, dict):
+        return schema
+    earlier = schema.get(MARK)
+    return schema | {MARK: (earlier if isinstance(earlier, dict) else {}) | defaults}
+
+
+def marked_tag(tag: Any, **defaults: bool) -> Any:
+    """A copy of a structural tag, of the present or the legacy form, with each schema `marked`."""
+    if isinstance(tag, list):
+        return [marked_tag(each, **defaults) for each in tag]
+    if not isinstance(tag, dict):
+        return tag
+    return {
+        name: (marked if name in ("json_schema", "schema") else marked_tag)(value, **defaults)
+        for name, value in tag.items()
+    }
