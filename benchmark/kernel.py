@@ -2,6 +2,10 @@
 
     python benchmark/kernel.py [--json]
 
+`ours` only masks. `fused` masks and screens in one pass, as the server does, and `screen` is the
+second screen, at the sampler. `speedup` is the best rival's time over that of `ours`, and `floor`
+is the time of `fused` over the time to write every logit.
+
 It needs only torch. Whatever else is missing (the C++ library, xgrammar, SGLang, the Llama 3
 tokenizer, a GPU) is left out, with a note.
 """
@@ -24,7 +28,12 @@ import torch
 ROOT = Path(__file__).resolve().parents[1]
 sys.path += [str(ROOT / "sgl-kernel"), str(ROOT / "test")]
 
-from grammar_guard_kernel import apply_token_bitmask, kernel_name, screen_logits  # noqa: E402
+from grammar_guard_kernel import (  # noqa: E402
+    apply_token_bitmask,
+    kernel_name,
+    mask_and_screen,
+    screen_logits,
+)
 
 VOCABULARY = 128_256
 CPU_BATCH = 64
@@ -137,16 +146,19 @@ def measure(
     """The median of each contender. They take turns, so that noise falls on all alike."""
     bitmask = masks[random.Random(0).choices(range(len(masks)), k=batch)].to(device)
     fresh = torch.randn(batch, VOCABULARY, dtype=dtype, device=device)
-    logits, expected = fresh.clone(), fresh.clone()
+    numbers = torch.arange(batch, dtype=torch.int32, device=device)
+    logits, fused, expected = fresh.clone(), fresh.clone(), fresh.clone()
+    mask_and_screen(fused, bitmask, numbers)
     apply_token_bitmask(logits, bitmask)
     next(iter(rivals.values()))(expected, bitmask)
-    if not torch.equal(logits, expected):
+    if not torch.equal(logits, expected) or not torch.equal(fused, expected):
         raise SystemExit("the kernels disagree")
 
     contenders: dict[str, Apply] = {
         "ours": apply_token_bitmask,
         **rivals,
         "write all": lambda logits, _: logits.fill_(-math.inf),
+        "fused": lambda logits, pool: mask_and_screen(logits, pool, numbers),
         "screen": lambda logits, _: screen_logits(logits),
     }
     timer = cpu_ms if device == "cpu" else gpu_ms
@@ -162,19 +174,22 @@ def run(device: str, sets: dict[str, torch.Tensor]) -> list[dict[str, object]]:
     rivals = load_rivals(CPU_RIVALS if device == "cpu" else GPU_RIVALS, device)
     where = "one thread" if device == "cpu" else torch.cuda.get_device_name()
     print(f"\n{kernel_name(device)}, {where}, {VOCABULARY} tokens; median ms")
-    columns = ["ours", *rivals, "write all", "screen"]
-    print(f"{'masks':<20}{'dtype':<6}{'batch':>6}", *(f"{c:>13}" for c in [*columns, "speedup"]))
+    columns = ["ours", *rivals, "write all", "fused", "screen"]
+    headings = (f"{column:>10}" for column in [*columns, "speedup", "floor"])
+    print(f"{'masks':<20}{'dtype':<6}{'batch':>6}", *headings)
     results = []
     for name, masks in sets.items():
         for label, dtype in DTYPES.items():
             for batch in (CPU_BATCH,) if device == "cpu" else GPU_BATCHES:
                 ms = measure(masks, batch, dtype, device, rivals)
-                speedup = min(ms[rival] for rival in rivals) / ms["ours"]
-                cells = (f"{ms[column]:>13.3f}" for column in columns)
-                print(f"{name:<20}{label:<6}{batch:>6}", *cells, f"{speedup:>12.1f}x")
-                results.append(
-                    {"masks": name, "dtype": label, "batch": batch, "ms": ms, "speedup": speedup}
-                )
+                ratios = {
+                    "speedup": min(ms[rival] for rival in rivals) / ms["ours"],
+                    "floor": ms["fused"] / ms["write all"],
+                }
+                cells = [f"{ms[column]:>10.3f}" for column in columns]
+                cells += [f"{ratio:>9.2f}x" for ratio in ratios.values()]
+                print(f"{name:<20}{label:<6}{batch:>6}", *cells)
+                results.append({"masks": name, "dtype": label, "batch": batch, "ms": ms, **ratios})
     return results
 
 

@@ -9,8 +9,10 @@ execute_process(
 )
 find_package(tvm_ffi CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS csrc/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cc)
 add_library(grammar_guard_kernel MODULE ${sources})
+target_include_directories(grammar_guard_kernel PRIVATE csrc)
+target_compile_features(grammar_guard_kernel PRIVATE cxx_std_17)
 target_link_libraries(grammar_guard_kernel PRIVATE tvm_ffi::header tvm_ffi::shared)
 # No -march: each SIMD routine names its own instruction set, and is chosen at run time.
 target_compile_options(grammar_guard_kernel PRIVATE -Wall -Wextra)

@@ -34,6 +34,17 @@ class CpuKernel:
         function("screen")(logits, status, self._simd)
         return status
 
+    def mask_and_screen(
+        self,
+        logits: torch.Tensor,
+        pool: torch.Tensor,
+        numbers: torch.Tensor,
+        status: torch.Tensor | None,
+    ) -> torch.Tensor:
+        status = new_status(logits) if status is None else status
+        function("mask_and_screen")(logits, pool, numbers, status, self._simd)
+        return status
+
 
 def cpu_kernels() -> list[CpuKernel]:
     """One for each instruction set that this CPU has, the widest last."""

@@ -32,11 +32,9 @@ def _as_bits(logits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _report(entry: tl.tensor, found: tl.tensor, FRESH: tl.constexpr) -> None:
-    if FRESH:
-        tl.store(entry, found)
-    else:
-        tl.store(entry, found, mask=tl.load(entry) == 0)
+def _report(entry: tl.tensor, found: tl.tensor, fresh: tl.tensor) -> None:
+    """A fresh entry is not initialised. Any other is kept unless it is 0."""
+    tl.store(entry, found, mask=(tl.load(entry) == 0) | (fresh != 0))
 
 
 @triton.jit
@@ -67,7 +65,7 @@ def _has_survivor(
     return found
 
 
-@triton.jit(do_not_specialize=["height", "words"])
+@triton.jit(do_not_specialize=["height", "words", "fresh"])
 def apply_kernel(
     logits: tl.tensor,
     bitmask: tl.tensor,
@@ -78,8 +76,8 @@ def apply_kernel(
     words: tl.tensor,
     logits_stride: tl.tensor,
     bitmask_stride: tl.tensor,
+    fresh: tl.tensor,
     MINUS_INF: tl.constexpr,
-    FRESH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """One program for each block of each mask row.
@@ -110,39 +108,79 @@ def apply_kernel(
             empty = _has_survivor(row, mask, width, words, MINUS_INF, BLOCK) == 0
             tl.debug_barrier()  # Column 0 is written last, after every thread's reads and writes.
             tl.store(row, 0, mask=empty)
-            _report(status + target, tl.where(empty, _EMPTY, 0), FRESH)
+            _report(status + target, tl.where(empty, _EMPTY, 0), fresh)
 
 
-@triton.jit
+# Triton compiles again for each new mix of aligned pointers and of integers that are 1 or multiples
+# of 16. `ALIGNED` stands for all of that, so that `warm` has few forms to compile.
+@triton.jit(
+    do_not_specialize=[
+        *("logits", "pool", "numbers", "status"),
+        *("width", "masks", "words", "logits_stride", "pool_stride", "fresh"),
+    ]
+)
 def screen_kernel(
     logits: tl.tensor,
+    pool: tl.tensor,
+    numbers: tl.tensor,
     status: tl.tensor,
     width: tl.tensor,
+    masks: tl.tensor,
+    words: tl.tensor,
     logits_stride: tl.tensor,
+    pool_stride: tl.tensor,
+    fresh: tl.tensor,
     MINUS_INF: tl.constexpr,
-    FRESH: tl.constexpr,
+    MASKED: tl.constexpr,
+    ALIGNED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One program for each row, so that the verdict and the repair need no second launch."""
+    """Screens, and masks too if `MASKED`. One program for each row, so that the verdict and the
+    repair need no second launch."""
     index = tl.program_id(0).to(tl.int64)
     row = _as_bits(logits) + index * logits_stride
-    MAGNITUDE: tl.constexpr = (1 << (logits.dtype.element_ty.primitive_bitwidth - 1)) - 1
-    lanes = tl.arange(0, BLOCK)
+    if ALIGNED:
+        row = tl.multiple_of(row, 16)
+        width = width // 16 * 16
+    if MASKED:
+        number = tl.load(numbers + index)
+        mask = pool + number.to(tl.int64) * pool_stride
+        words = tl.where((number >= 0) & (number < masks), words, 0)
+        unmasked = tl.where(number < 0, -1, 0)
 
-    # The largest magnitude among the logits other than -inf, or -1 where there are none.
-    largest = tl.full((BLOCK,), -1, tl.int32)
+    # Groups of 16 bytes are read whole, and written whole if the mask changes them.
+    BITS: tl.constexpr = logits.dtype.element_ty.primitive_bitwidth
+    GROUP: tl.constexpr = 128 // BITS
+    MAGNITUDE: tl.constexpr = (1 << (BITS - 1)) - 1
+    INFINITY: tl.constexpr = MINUS_INF & MAGNITUDE
+    groups = tl.arange(0, BLOCK // GROUP)[:, None] * GROUP
+    lane = tl.arange(0, GROUP)[None, :]
+
+    # The largest magnitude among the logits that are allowed or not finite, -inf apart.
+    largest = tl.full((BLOCK // GROUP, GROUP), -1, tl.int32)
     for start in tl.range(0, width, BLOCK):
-        columns = start + lanes
-        values = tl.load(row + columns, mask=columns < width, other=MINUS_INF).to(tl.int32)
-        largest = tl.maximum(largest, tl.where(values == MINUS_INF, -1, values & MAGNITUDE))
+        first = start + groups
+        columns = first + lane
+        values = tl.load(row + columns, mask=columns < width, other=MINUS_INF)
+        magnitudes = tl.where(values == MINUS_INF, -1, values.to(tl.int32) & MAGNITUDE)
+        if MASKED:
+            packed = tl.load(mask + first // 32, mask=first // 32 < words, other=0) | unmasked
+            group = (packed >> (first % 32)) & ((1 << GROUP) - 1)
+            allowed = ((group >> lane) & 1) != 0
+            changes = (group != (1 << GROUP) - 1) & (columns < width)
+            values = tl.where(allowed, values, MINUS_INF).to(values.dtype)
+            tl.store(row + columns, values, mask=changes)
+            magnitudes = tl.where(allowed | (magnitudes >= INFINITY), magnitudes, -1)
+        largest = tl.maximum(largest, magnitudes)
     peak = tl.max(largest)
-    found = tl.where(peak >= (MINUS_INF & MAGNITUDE), _NOT_FINITE, tl.where(peak < 0, _EMPTY, 0))
+    found = tl.where(peak >= INFINITY, _NOT_FINITE, tl.where(peak < 0, _EMPTY, 0))
 
     if found != 0:
+        tl.debug_barrier()  # The repair comes after every thread's masking.
         for start in tl.range(0, width, BLOCK):
-            columns = start + lanes
-            tl.store(row + columns, tl.where(columns == 0, 0, MINUS_INF), mask=columns < width)
-    _report(status + index, found, FRESH)
+            spoilt = start + tl.arange(0, BLOCK)
+            tl.store(row + spoilt, tl.where(spoilt == 0, 0, MINUS_INF), mask=spoilt < width)
+    _report(status + index, found, fresh)
 
 
 class TritonKernel:
@@ -171,26 +209,42 @@ class TritonKernel:
                 min(bitmask.shape[1], -(-width // 32)),
                 logits.stride(0),
                 bitmask.stride(0),
+                int(fresh),
                 MINUS_INFINITY[logits.dtype],
-                fresh,
                 APPLY_BLOCK,
                 num_warps=APPLY_WARPS,
             )
         return status
 
     def screen(self, logits: torch.Tensor, status: torch.Tensor | None) -> torch.Tensor:
+        return self.mask_and_screen(logits, None, None, status)
+
+    def mask_and_screen(
+        self,
+        logits: torch.Tensor,
+        pool: torch.Tensor | None,
+        numbers: torch.Tensor | None,
+        status: torch.Tensor | None,
+    ) -> torch.Tensor:
         height, width = logits.shape
+        stride = logits.stride(0) if height > 1 else 0
         fresh = status is None
         if status is None:
             status = logits.new_empty(height, dtype=torch.int32)
         with _on_device_of(logits):
             screen_kernel[(height,)](
                 logits,
+                pool,
+                numbers,
                 status,
                 width,
-                logits.stride(0),
+                *((0, 0) if pool is None else pool.shape),
+                stride,
+                0 if pool is None else pool.stride(0),
+                int(fresh),
                 MINUS_INFINITY[logits.dtype],
-                fresh,
+                pool is not None,
+                (logits.data_ptr() | width | stride) % 16 == 0,
                 SCREEN_BLOCK,
                 num_warps=SCREEN_WARPS,
             )

@@ -31,6 +31,14 @@ class Kernel(Protocol):
 
     def screen(self, logits: torch.Tensor, status: torch.Tensor | None) -> torch.Tensor: ...
 
+    def mask_and_screen(
+        self,
+        logits: torch.Tensor,
+        pool: torch.Tensor,
+        numbers: torch.Tensor,
+        status: torch.Tensor | None,
+    ) -> torch.Tensor: ...
+
 
 def apply_token_bitmask(
     logits: torch.Tensor,
@@ -97,6 +105,47 @@ def screen_logits(logits: torch.Tensor, status: torch.Tensor | None = None) -> t
         return new_status(logits) if status is None else status
     kernel = _kernel(logits.device) if logits.stride(1) == 1 else _TORCH
     return kernel.screen(logits, status)
+
+
+def mask_and_screen(
+    logits: torch.Tensor,
+    pool: torch.Tensor,
+    numbers: torch.Tensor,
+    status: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """Does what `screen_logits` and then `apply_token_bitmask` do, in one pass over the logits.
+
+    So a NaN or +inf is reported even in a masked column.
+
+    Args:
+        pool: int32 `[masks, words]`. Each row is a bitmask, as in `apply_token_bitmask`.
+        numbers: int32, with an entry for each row of the logits: the row of the pool to apply, or
+            -1 to screen that row only. A number past the pool's end allows no token.
+
+    Returns:
+        An int32 entry for each row of the logits, on their device: 0, `EMPTY` or `NOT_FINITE`.
+    """
+    logits = _checked_logits(logits, status)
+    _check_int32("pool", pool, logits, dimensions=(2,))
+    _check_int32("numbers", numbers, logits, dimensions=(1,))
+    if numbers.shape[0] != logits.shape[0]:
+        raise ValueError("numbers must have one entry for each row of the logits")
+    if logits.shape[0] == 0:
+        return new_status(logits) if status is None else status
+    kernel = _kernel(logits.device) if logits.stride(1) == pool.stride(1) == 1 else _TORCH
+    return kernel.mask_and_screen(logits, pool, numbers.contiguous(), status)
+
+
+def warm(device: torch.device | str, vocab_size: int) -> None:
+    """Loads or compiles all that `mask_and_screen` and `screen_logits` can need for logits of this
+    width. Triton otherwise compiles at the first call, which holds up that batch.
+    """
+    pool = torch.full((1, -(-vocab_size // 32)), -1, dtype=torch.int32, device=device)
+    numbers = pool.new_zeros(1)
+    for dtype in _FLOATS:
+        storage = torch.zeros(vocab_size + 1, dtype=dtype, device=device)
+        for logits in (storage[:-1], storage[1:]):  # Aligned and not: each has its own code.
+            screen_logits(logits, mask_and_screen(logits, pool, numbers))
 
 
 def supports(device: torch.device | str) -> bool:

@@ -39,6 +39,20 @@ class TorchKernel:
         status.masked_fill_((highest == -math.inf) & (status == 0), EMPTY)
         return status.masked_fill_(broken & (status == 0), NOT_FINITE)
 
+    def mask_and_screen(
+        self,
+        logits: torch.Tensor,
+        pool: torch.Tensor,
+        numbers: torch.Tensor,
+        status: torch.Tensor | None,
+    ) -> torch.Tensor:
+        status = self.screen(logits, status)
+        bitmask = pool.new_zeros((len(logits), -(-logits.shape[1] // 32)))
+        if len(pool):
+            chosen = pool[numbers.clamp(0, len(pool) - 1).long(), : bitmask.shape[1]]
+            bitmask[:, : chosen.shape[1]] = chosen * (numbers < len(pool))[:, None]
+        return self.apply(logits, bitmask.masked_fill_(numbers[:, None] < 0, -1), None, status)
+
 
 def new_status(logits: torch.Tensor) -> torch.Tensor:
     return torch.zeros(logits.shape[0], dtype=torch.int32, device=logits.device)

@@ -1,4 +1,4 @@
-"""What a kernel reports of a row of logits; 0 means fine. csrc/logits.h has the same values."""
+"""What a kernel reports of a row of logits; 0 means fine. csrc/logits/logits.h repeats them."""
 
 EMPTY = 1
 """Every logit was -inf."""

@@ -12,6 +12,7 @@ from grammar_guard_kernel import (
     apply_token_bitmask,
     kernel_name,
     library,
+    mask_and_screen,
     ops,
     screen_logits,
     supports,
@@ -218,6 +219,49 @@ def test_screen(device, dtype, width):
     assert torch.equal(bits(logits), bits(expected))
 
 
+@pytest.mark.parametrize(("width", "mask_width"), [(1, 1), (203, 64), (203, 5000), (8208, 8208)])
+def test_mask_and_screen_equals_screening_then_masking(device, dtype, width, mask_width):
+    pool = pack(mixed_masks(mask_width))
+    numbers = int32(0, 1, 2, 3, 4, -1, 5, *[0, 2, -1, 5] * 4)  # 5 is past the pool's end.
+    whole = torch.randn(len(numbers), width + 16).to(dtype)
+    logits = whole[:, :width]
+    logits[7:11, -1], logits[11:15, 0], logits[19:] = NAN, INF, -INF
+    bits(whole)[15:19, width // 2] = -1  # A NaN with its sign bit set.
+
+    expected, reference = whole.clone(), TorchKernel()
+    expected_status = reference.screen(expected[:, :width], None)
+    rows = (numbers >= 0).nonzero()[:, 0]
+    bitmask = torch.cat([pool, torch.zeros_like(pool)])[numbers[rows]]
+    reference.apply(expected[:, :width], bitmask, rows, expected_status)
+    assert expected_status[6:].tolist() == [EMPTY] + [NOT_FINITE] * 12 + [EMPTY] * 4
+
+    whole = whole.to(device)
+    status = mask_and_screen(whole[:, :width], pool.to(device), numbers.to(device))
+    assert status.tolist() == expected_status.tolist()
+    assert torch.equal(bits(whole), bits(expected))
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_mask_and_screen_takes_strides_and_keeps_an_earlier_status(device, view):
+    whole, allowed = torch.randn(101, 211).to(device), mixed_masks(101)
+    allowed[1, 0] = True
+    expected = whole.cpu().clone()
+    view(expected)[:] = masked(view(whole), allowed)[0]
+    pool = pack(allowed).flip(0).repeat_interleave(2, 0).to(device)[::2]
+    numbers = int32(4, 3, 2, 1, 0).repeat_interleave(2).to(device)[::2]
+    status = int32(7, 0, 7, 0, 0).to(device)
+    assert mask_and_screen(view(whole), pool, numbers, status) is status
+    assert status.tolist() == [7, 0, 7, 0, 0]
+    assert torch.equal(bits(whole), bits(expected))
+
+
+def test_mask_and_screen_with_an_empty_pool_or_too_few_numbers(device):
+    logits, pool = torch.ones(2, 40, device=device), torch.zeros(0, 2, device=device).int()
+    with pytest.raises(ValueError, match="one entry for each row"):
+        mask_and_screen(logits, pool, int32(0).to(device))
+    assert mask_and_screen(logits, pool, int32(-1, 0).to(device)).tolist() == [0, EMPTY]
+
+
 def int32(*values):
     return torch.tensor(values, dtype=torch.int32)
 
@@ -263,10 +307,11 @@ def test_triton_skips_a_row_outside_the_logits(device):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_gpu_is_never_waited_for():
     logits = torch.ones(2, 40, device="cuda")
-    bitmask, rows = int32([0, 0]).cuda(), int32(1).cuda()
+    bitmask, rows, numbers = int32([0, 0]).cuda(), int32(1).cuda(), int32(-1, 0).cuda()
     torch.cuda.set_sync_debug_mode("error")
     try:
         status = screen_logits(logits, apply_token_bitmask(logits, bitmask, rows))
+        mask_and_screen(logits, bitmask, numbers, status)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert status.tolist() == [0, EMPTY]

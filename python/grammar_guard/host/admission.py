@@ -44,6 +44,7 @@ def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
     state.ranks, state.reports = ranks, reports
     state.metrics = Metrics(enabled=ranks.leads and get_observability().enable_metrics)
     state.has_detokenizer = getattr(scheduler, "rust_server", None) is None
+    kernel.warm(scheduler.device, state.vocab.size)
     if reports:
         logger.info(
             "Grammar Guard %s is active as backend xgrammar, with kernel %s",

@@ -21,10 +21,13 @@ struct Row {
   Bits minus_infinity;
 };
 
-// Both leave a row that is not kFine with 0.0 at column 0 and -inf elsewhere.
+// All leave a row that is not kFine with 0.0 at column 0 and -inf elsewhere.
 template <typename Bits>
 Status MaskRow(Row<Bits> row, const uint32_t* mask, int64_t words, Simd simd);
 template <typename Bits>
 Status ScreenRow(Row<Bits> row, Simd simd);
+// `ScreenRow` and then `MaskRow`, in one pass over the logits.
+template <typename Bits>
+Status MaskAndScreenRow(Row<Bits> row, const uint32_t* mask, int64_t words, Simd simd);
 
 }  // namespace grammar_guard

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "arrays.h"
-#include "logits.h"
+#include "logits/logits.h"
 
 namespace grammar_guard {
 namespace {
@@ -69,6 +69,27 @@ void Screen(TensorView logits, TensorView status_out, int simd) {
   });
 }
 
+void MaskAndScreen(TensorView logits, TensorView pool_in, TensorView numbers_in,
+                   TensorView status_out, int simd) {
+  WithMinusInfinity(logits.dtype(), [&](auto minus_infinity) {
+    using Bits = decltype(minus_infinity);
+    const Matrix<Bits> values(logits);
+    const Matrix<uint32_t> pool(pool_in);
+    const Vector<int32_t> numbers(numbers_in), status(status_out);
+    Require(values.width > 0 && status.size == values.height, "status does not fit the logits");
+    Require(numbers.size == values.height, "numbers does not fit the logits");
+    for (int64_t i = 0; i < values.height; ++i) {
+      const Row<Bits> row{values[i], values.width, minus_infinity};
+      const int32_t number = numbers[i];
+      const Status found = number < 0 ? ScreenRow(row, AtMost(simd))
+                           : number < pool.height
+                               ? MaskAndScreenRow(row, pool[number], pool.width, AtMost(simd))
+                               : MaskAndScreenRow(row, nullptr, 0, AtMost(simd));
+      if (status[i] == kFine) status[i] = found;
+    }
+  });
+}
+
 int BestSimdLevel() { return static_cast<int>(BestSimd()); }
 
 }  // namespace
@@ -77,5 +98,6 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(best_simd, BestSimdLevel)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(apply_to_all, ApplyToAll)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(apply_to_rows, ApplyToRows)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(screen, Screen)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(mask_and_screen, MaskAndScreen)
 
 }  // namespace grammar_guard

@@ -1,6 +1,7 @@
-#include "logits.h"
+#include "logits/logits.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <type_traits>
 
@@ -61,6 +62,42 @@ template <typename Bits>
   const Signed infinity = row.minus_infinity & std::numeric_limits<Signed>::max();
   if (highest_signed >= infinity || highest > row.minus_infinity) return kNotFinite;
   return lowest == row.minus_infinity ? kEmpty : kFine;
+}
+
+// Masks whole words, and returns whether a logit was NaN or +inf, masked or not. It is written
+// with the compiler's vector types, so that it uses the instruction set of each caller.
+template <int kBytes, typename Bits>
+[[gnu::always_inline]] inline bool MaskAndFind(Row<Bits> row, const uint32_t* mask, int64_t words) {
+  using Signed = std::make_signed_t<Bits>;
+  typedef Bits Lanes __attribute__((vector_size(kBytes)));
+  typedef Signed SignedLanes __attribute__((vector_size(kBytes)));
+  constexpr int kLanes = kBytes / sizeof(Bits), kPerLine = 64 / sizeof(Bits);
+  Lanes bit_of_lane{}, highest{};
+  SignedLanes highest_signed{};
+  for (int lane = 0; lane < kLanes; ++lane) bit_of_lane[lane] = Bits{1} << lane;
+  const Lanes fills = Lanes{} + row.minus_infinity;
+
+  Bits* logits = row.logits;
+  for (int64_t w = 0; w < words; ++w, logits += 32) {
+    for (int i = 0; i < 32; i += kPerLine) __builtin_prefetch(logits + i + 48 * kPerLine);
+    const uint32_t word = mask[w];
+#pragma GCC unroll 8
+    for (int i = 0; i < 32; i += kLanes) {
+      Lanes values;
+      std::memcpy(&values, logits + i, kBytes);
+      const auto as_signed = reinterpret_cast<SignedLanes>(values);
+      highest = values > highest ? values : highest;
+      highest_signed = as_signed > highest_signed ? as_signed : highest_signed;
+      if (word == kAllAllowed) continue;
+      values = (bit_of_lane & static_cast<Bits>(word >> i)) != 0 ? values : fills;
+      std::memcpy(logits + i, &values, kBytes);
+    }
+  }
+  const Signed infinity = row.minus_infinity & std::numeric_limits<Signed>::max();
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (highest_signed[lane] >= infinity || highest[lane] > row.minus_infinity) return true;
+  }
+  return false;
 }
 
 #if defined(__x86_64__)
@@ -124,6 +161,12 @@ AVX512 Status ClassifyAvx512(Row<Bits> row) {
   return Classify(row);
 }
 
+// Also for a CPU with AVX-512: the pass is bound by memory.
+template <typename Bits>
+AVX2 bool MaskAndFindAvx2(Row<Bits> row, const uint32_t* mask, int64_t words) {
+  return MaskAndFind<32>(row, mask, words);
+}
+
 #endif
 
 template <typename Bits>
@@ -142,6 +185,25 @@ Status ClassifyWith(Row<Bits> row, [[maybe_unused]] Simd simd) {
   if (simd == Simd::kAvx2) return ClassifyAvx2(row);
 #endif
   return Classify(row);
+}
+
+template <typename Bits>
+bool MaskAndFindWith(Row<Bits> row, const uint32_t* mask, int64_t words,
+                     [[maybe_unused]] Simd simd) {
+#if defined(__x86_64__)
+  if (simd >= Simd::kAvx2) return MaskAndFindAvx2(row, mask, words);
+#endif
+  return MaskAndFind<16>(row, mask, words);
+}
+
+// Masks the columns after the first `whole` words.
+template <typename Bits>
+void MaskTail(Row<Bits> row, const uint32_t* mask, int64_t words, int64_t whole) {
+  const int64_t covered = std::min(words * 32, row.width);
+  for (int64_t column = whole * 32; column < covered; ++column) {
+    if ((mask[whole] >> (column % 32) & 1) == 0) row.logits[column] = row.minus_infinity;
+  }
+  std::fill(row.logits + covered, row.logits + row.width, row.minus_infinity);
 }
 
 // The first allowed token nearly always settles this, so it costs no pass over the logits.
@@ -181,11 +243,7 @@ Status MaskRow(Row<Bits> row, const uint32_t* mask, int64_t words, Simd simd) {
   }
   const int64_t whole = std::min(words, row.width / 32);
   MaskWords(row, mask, whole, simd);
-  const int64_t covered = std::min(words * 32, row.width);
-  for (int64_t column = whole * 32; column < covered; ++column) {
-    if ((mask[whole] >> (column % 32) & 1) == 0) row.logits[column] = row.minus_infinity;
-  }
-  std::fill(row.logits + covered, row.logits + row.width, row.minus_infinity);
+  MaskTail(row, mask, words, whole);
   return kFine;
 }
 
@@ -196,9 +254,25 @@ Status ScreenRow(Row<Bits> row, Simd simd) {
   return status;
 }
 
+template <typename Bits>
+Status MaskAndScreenRow(Row<Bits> row, const uint32_t* mask, int64_t words, Simd simd) {
+  const int64_t whole = std::min(words, row.width / 32);
+  const Row<Bits> tail{row.logits + whole * 32, row.width - whole * 32, row.minus_infinity};
+  if (ClassifyWith(tail, simd) == kNotFinite || MaskAndFindWith(row, mask, whole, simd)) {
+    MakeSafe(row);
+    return kNotFinite;
+  }
+  MaskTail(row, mask, words, whole);
+  if (HasSurvivor(row, mask, words)) return kFine;
+  MakeSafe(row);
+  return kEmpty;
+}
+
 template Status MaskRow(Row<uint16_t>, const uint32_t*, int64_t, Simd);
 template Status MaskRow(Row<uint32_t>, const uint32_t*, int64_t, Simd);
 template Status ScreenRow(Row<uint16_t>, Simd);
 template Status ScreenRow(Row<uint32_t>, Simd);
+template Status MaskAndScreenRow(Row<uint16_t>, const uint32_t*, int64_t, Simd);
+template Status MaskAndScreenRow(Row<uint32_t>, const uint32_t*, int64_t, Simd);
 
 }  // namespace grammar_guard
