@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable
-from itertools import chain, groupby
+from itertools import chain
 
 from grammar_guard.constraints.ir import (
     Alt,
@@ -128,20 +128,21 @@ def one_of(characters: str) -> Node:
 
 
 def seq(*items: Node) -> Node:
-    flat: list[Node] = []
-    for item in items:
-        if is_nothing(item):
-            return NOTHING
-        if isinstance(item, Seq):
-            flat += item.items
-        elif not is_empty(item):
-            flat.append(item)
     joined: list[Node] = []
-    for literal, run in groupby(flat, key=lambda item: isinstance(item, Text)):
-        if literal:
-            joined.append(Text("".join(item.value for item in run if isinstance(item, Text))))
-        else:
-            joined += run
+    run: list[Text] = []
+    for outer in (*items, None):
+        for item in outer.items if type(outer) is Seq else (outer,):
+            if type(item) is Text:
+                if item.value:
+                    run.append(item)
+                continue
+            if type(item) is Alt and not item.options:
+                return NOTHING
+            if run:
+                joined.append(run[0] if len(run) == 1 else Text("".join([t.value for t in run])))
+                run = []
+            if item is not None:
+                joined.append(item)
     if len(joined) < 2:
         return joined[0] if joined else EMPTY
     return Seq(tuple(joined))
@@ -149,6 +150,8 @@ def seq(*items: Node) -> Node:
 
 def alt(*options: Node) -> Node:
     """Single characters merge into one set, and an empty option makes the rest optional."""
+    if len(options) == 1 and not isinstance(options[0], Alt):
+        return options[0]
     kept: dict[Hashable, Node] = {}
     singles: dict[int, Ranges] = {}
     nullable = False

@@ -10,6 +10,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 
+class Compound:
+    """A node with parts. `survey.py` keeps its findings here, so a shared part is walked once."""
+
+    __slots__ = ("findings",)
+
+
 @dataclass(frozen=True, slots=True)
 class Text:
     """Exactly this string, which may be empty."""
@@ -25,19 +31,19 @@ class Chars:
 
 
 @dataclass(frozen=True, slots=True)
-class Seq:
+class Seq(Compound):
     items: tuple[Node, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Alt:
+class Alt(Compound):
     """Any one of the options. With none, it matches nothing."""
 
     options: tuple[Node, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Repeat:
+class Repeat(Compound):
     item: Node
     low: int
     high: int | None
@@ -51,7 +57,7 @@ class Ref:
 
 
 @dataclass(frozen=True, slots=True)
-class Lexeme:
+class Lexeme(Compound):
     """A regular piece (no `Ref` inside) that a greedy lexer may take whole.
 
     Its author promises that reading lexemes by longest match, among all those that the grammar
@@ -62,7 +68,7 @@ class Lexeme:
 
 
 @dataclass(frozen=True, slots=True)
-class Both:
+class Both(Compound):
     """The strings that every item matches. Only inside a `Lexeme`; only llguidance runs it."""
 
     items: tuple[Node, ...]
@@ -95,7 +101,7 @@ Role = Literal["ordered", "skippable", "required", "optional", "repeated", "trai
 
 
 @dataclass(frozen=True, slots=True)
-class Members:
+class Members(Compound):
     """From `low`, at least 1, to `high` items joined by `separator`: the members of an object.
 
     No item matches the empty text, and the separator matches some text.
@@ -109,7 +115,7 @@ class Members:
 
 
 @dataclass(frozen=True, slots=True)
-class Distinct:
+class Distinct(Compound):
     """All that stands between the brackets of an array or object, with no two equal `Element`s.
 
     Its elements have one language, with at least as many values as the item needs.
@@ -119,7 +125,7 @@ class Distinct:
 
 
 @dataclass(frozen=True, slots=True)
-class Element:
+class Element(Compound):
     """One JSON value, or one key with its quotes, with no whitespace around it.
 
     It belongs to the nearest `Distinct` around it, also through a `Ref`. Elements are compared as
