@@ -14,6 +14,20 @@ TRIAL_MASKS: Final = 8
 # Regexes, grammars and tags.
 
 # Schemas.
+LONGEST_COUNT: Final = 1_000_000
+"""A larger `maxLength` or `maxItems`, which no reply reaches, is left to the final check."""
+STRING_STEPS: Final = 150_000
+"""Steps of automata to decide whether one string's rules leave a value, or to negate a pattern."""
+SCHEMA_STRING_STEPS: Final = 1_500_000
+"""The same, for all the strings of a schema."""
+NEGATED_PATTERN_NODES: Final = 600
+"""Nodes for the strings that a pattern does not match. With more, the final check decides."""
+KEPT_NODES: Final = 512
+"""Patterns, and results for their nodes, that a worker keeps for later schemas."""
+KEPT_NODE_SIZE: Final = 20_000
+"""Size of a node whose results are kept."""
+KEPT_PATTERN_LENGTH: Final = 1000
+"""Characters in a pattern that is kept."""
 
 # The matcher.
 

@@ -132,6 +132,13 @@ def test_the_roles_of_members():
     assert sentences(["optional"] * 3, 4) == set()
 
 
+def test_unique_items_differ_as_values():
+    scalar = alt(*map(text, ["1", "1.0", "true", '"a"', r'"\u0061"', '"b"']))
+    node = build.members([(build.unique(scalar), "repeated")], text(","), taken=("b",))
+    assert matches(node, '1,true,"a"') and viable(node, "1,")
+    assert not any(matches(node, each) for each in ("1,1.0", r'"a","\u0061"', '"b"'))
+
+
 def test_pruning_counts_the_members_that_are_left():
     def pruned(roles, low):
         root = build.members(zip((Ref(1), Ref(2)), roles, strict=True), text(","), low)

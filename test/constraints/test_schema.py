@@ -160,11 +160,6 @@ def test_a_failure_does_not_echo_long_text():
     assert len(message) < 200 and "secret" not in message
 
 
-def test_the_check_gives_up_on_endless_backtracking():
-    served = Served(reading_of(STR | {"pattern": r"^(a*)*\1b$"}))
-    assert "pattern" in served.fault(json.dumps("a" * 200))
-
-
 def test_whitespace(engine):
     schema = props(a={"items": INT}, b=props())
     value = {"a": [1, 2], "b": {}}

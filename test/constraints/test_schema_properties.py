@@ -26,7 +26,7 @@ def random_value(rng, depth=2):
     return {key: random_value(rng, depth - 1) for key in rng.sample(KEYS, rng.randrange(4))}
 
 
-def random_schema(rng, depth, is_open):
+def random_schema(rng, depth, is_open, formats):
     """`is_open`: nothing is left to the rules about undeclared keys, items and types."""
 
     def sub(nested=False):
@@ -34,7 +34,7 @@ def random_schema(rng, depth, is_open):
             return {"$ref": "#"}
         if rng.random() < 0.08:
             return rng.random() < 0.5
-        return random_schema(rng, depth - 1, is_open)
+        return random_schema(rng, depth - 1, is_open, formats)
 
     def some(make, most=3):
         return [make() for _ in range(rng.randint(1, most))]
@@ -60,8 +60,9 @@ def random_schema(rng, depth, is_open):
         "string": {
             "minLength": count,
             "maxLength": count,
-            "pattern": lambda: rng.choice(PATTERNS),
-            "format": lambda: rng.choice(["date", "ipv4", "unknown"]),
+            # A pattern would win over a format that it contradicts, which the oracle does not know.
+            "pattern": lambda: rng.choice(["2", r"^\d", "9$"] if formats else PATTERNS),
+            "format": lambda: rng.choice([*formats, "unknown"]),
         },
         "array": {"minItems": count, "maxItems": count, "uniqueItems": lambda: True},
         "object": {
@@ -123,7 +124,7 @@ def no_duplicates(pairs):
 def examine(seed):
     rng = random.Random(seed)
     is_open = seed % 2 == 0
-    schema = random_schema(rng, rng.choice([1, 2, 2]), is_open)
+    schema = random_schema(rng, rng.choice([1, 2, 2]), is_open, ["date", "ipv4"] * (seed % 3 == 0))
     oracle = Draft202012Validator(schema, format_checker=FormatChecker(["date", "ipv4"]))
     samples = [random_value(rng) for _ in range(40)]
     try:

@@ -53,7 +53,12 @@ def chain(length, link):
             EMPTY,
             "/a",
         ),
-        (needing({"type": "string", "format": "date", "pattern": "x"}), EMPTY, "/properties/a"),
+        (needing({"type": "string", "format": "date", "maxLength": 9}), EMPTY, "/properties/a"),
+        (
+            {"uniqueItems": True, "contains": {"not": {"items": {"pattern": r"(?<=a+)(b+)\1"}}}},
+            Cause.UNSUPPORTED,
+            "pattern at /contains/not/items: it cannot be checked",
+        ),
         (
             needing({"type": "integer", "multipleOf": 7919, "minimum": 1, "maximum": 99}),
             EMPTY,

@@ -7,8 +7,6 @@ from grammar_guard.constraints.ir import (
     Alt,
     Both,
     Chars,
-    Distinct,
-    Element,
     Grammar,
     Lexeme,
     Members,
@@ -16,6 +14,7 @@ from grammar_guard.constraints.ir import (
     Repeat,
     Seq,
     Text,
+    Unique,
 )
 
 _NEEDED = ("ordered", "required")
@@ -31,7 +30,7 @@ def matches(grammar, text):
 def viable(grammar, text):
     """Whether some sentence starts with the text. A `Both` is asked item by item.
 
-    It does not see that a `Distinct` is broken.
+    A `Unique` value that is still open is taken to be new.
     """
     return len(text) in _ends(grammar, text, open_ended=True)
 
@@ -65,20 +64,17 @@ def _ends(grammar, text, open_ended):
                     ends |= starts
                     rounds += 1
                 return ends
-            case Lexeme(item) | Element(item):
+            case Lexeme(item):
                 return after(item, starts)
             case Members():
-                return members(node, starts, ())
-            case Distinct(item):
-                spans = ((start, end) for start in starts for end in after(item, {start}))
-                return {end for start, end in spans if open_ended or _differ(text[start:end])}
+                return members(node, starts, (), {_value(json.dumps(t)) for t in node.taken})
             case Both(items):
                 each = (set.intersection(*(after(i, {start}) for i in items)) for start in starts)
                 return set().union(*each)
             case Ref(rule):
                 return set().union(*(call(rule, start) for start in starts))
 
-    def members(node, starts, used):
+    def members(node, starts, used, taken):
         """`used` are the indexes of the items so far."""
         missing = [i for i, r in enumerate(node.roles) if r in _NEEDED and i not in used]
         ends = set(starts) if len(used) >= node.low and not missing else set()
@@ -89,12 +85,24 @@ def _ends(grammar, text, open_ended):
         starts = after(node.separator, starts) if used else starts
         # Missing items are tried first, so that an open end is completed quickly.
         for index in (*missing, *(i for i in range(len(node.items)) if i not in missing)):
-            item = node.items[index]
-            if _may_follow(node.roles, used, index) and (reached := after(item, starts)):
-                ends |= members(node, reached, (*used, index))
+            if _may_follow(node.roles, used, index):
+                for reached, values in readings(node.items[index], starts, taken):
+                    ends |= members(node, reached, (*used, index), values) if reached else set()
             if open_ended and len(text) in ends:
                 break
         return ends
+
+    def readings(item, starts, taken):
+        """Where an item of `Members` may end, and the values that are taken by then."""
+        if not isinstance(item, Unique):
+            yield after(item, starts), taken
+            return
+        for start in starts:
+            for end in after(item.value, {start}):
+                if open_ended and end == len(text):
+                    yield after(item.rest, {end}), taken
+                elif (value := _value(text[start:end])) not in taken:
+                    yield after(item.rest, {end}), taken | {value}
 
     def step(ranges, starts):
         ends = {len(text)} if open_ended and ranges and len(text) in starts else set()
@@ -132,20 +140,6 @@ def _may_follow(roles, used, index):
     )
 
 
-def _differ(content):
-    """Whether the items of an array, or the keys of an object, all differ."""
-    try:
-        values = json.loads(f"[{content}]", parse_float=Decimal)
-    except ValueError:
-        values = json.loads(f"{{{content}}}", object_pairs_hook=lambda pairs: [k for k, _ in pairs])
-    return len(set(map(_value, values))) == len(values)
-
-
-def _value(value):
-    if isinstance(value, dict):
-        return frozenset((key, _value(each)) for key, each in value.items())
-    return (
-        tuple(map(_value, value))
-        if isinstance(value, list)
-        else (value is True, value is False, value)
-    )
+def _value(scalar):
+    value = json.loads(scalar, parse_float=Decimal)
+    return isinstance(value, bool), value

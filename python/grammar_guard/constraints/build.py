@@ -16,8 +16,6 @@ from grammar_guard.constraints.ir import (
     Alt,
     Both,
     Chars,
-    Distinct,
-    Element,
     Lexeme,
     Members,
     Node,
@@ -26,6 +24,7 @@ from grammar_guard.constraints.ir import (
     Role,
     Seq,
     Text,
+    Unique,
 )
 
 Ranges = tuple[tuple[int, int], ...]
@@ -218,7 +217,11 @@ def both(*items: Node) -> Node:
 
 
 def members(
-    items: Iterable[tuple[Node, Role]], separator: Node, low: int = 1, high: int | None = None
+    items: Iterable[tuple[Node, Role]],
+    separator: Node,
+    low: int = 1,
+    high: int | None = None,
+    taken: tuple[str, ...] = (),
 ) -> Node:
     """`low` is raised to count the needed items, and a `high` that is no bound is dropped."""
     nodes: list[Node] = []
@@ -238,12 +241,8 @@ def members(
         if high is not None and high >= len(nodes):
             high = None
     high = None if (high or 0) > MAX_COUNT else high
-    return Members(tuple(nodes), tuple(roles), separator, low, high)
+    return Members(tuple(nodes), tuple(roles), separator, low, high, taken)
 
 
-def distinct(item: Node) -> Node:
-    return item if is_nothing(item) else Distinct(item)
-
-
-def element(item: Node) -> Node:
-    return item if is_nothing(item) else Element(item)
+def unique(value: Node, rest: Node = EMPTY) -> Node:
+    return NOTHING if is_nothing(value) or is_nothing(rest) else Unique(value, rest)

@@ -112,32 +112,23 @@ class Members(Compound):
     separator: Node
     low: int
     high: int | None
+    taken: tuple[str, ...] = ()
+    """Strings, decoded, that no `Unique` item may have as its value."""
 
 
 @dataclass(frozen=True, slots=True)
-class Distinct(Compound):
-    """All that stands between the brackets of an array or object, with no two equal `Element`s.
+class Unique(Compound):
+    """An item of `Members`: a JSON scalar that no other such item has had, and then `rest`.
 
-    Its elements have one language, with at least as many values as the item needs.
+    Scalars are compared as values: `1` equals `1.0`, and a string is the same whatever its escapes.
+    `value` does not recurse, and has enough values for the `low` of the `Members`.
     """
 
-    item: Node
+    value: Node
+    rest: Node
 
 
-@dataclass(frozen=True, slots=True)
-class Element(Compound):
-    """One JSON value, or one key with its quotes, with no whitespace around it.
-
-    It belongs to the nearest `Distinct` around it, also through a `Ref`. Elements are compared as
-    JSON values: `1` equals `1.0`, and a string is the same whatever its escapes.
-    """
-
-    item: Node
-
-
-Node = (
-    Text | Chars | Token | Seq | Alt | Repeat | Ref | Lexeme | Both | Members | Distinct | Element
-)
+Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Lexeme | Both | Members | Unique
 
 
 @dataclass(frozen=True, slots=True)

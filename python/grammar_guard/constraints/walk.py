@@ -11,8 +11,6 @@ from grammar_guard.constraints.ir import (
     Alt,
     Both,
     Chars,
-    Distinct,
-    Element,
     Lexeme,
     Members,
     Node,
@@ -21,6 +19,7 @@ from grammar_guard.constraints.ir import (
     Seq,
     Text,
     Token,
+    Unique,
 )
 
 T = TypeVar("T")
@@ -37,6 +36,8 @@ def children(node: Node) -> tuple[Node, ...]:
         return node.items
     if isinstance(node, Members):
         return (*node.items, node.separator)
+    if isinstance(node, Unique):
+        return node.value, node.rest
     return node.options if isinstance(node, Alt) else (node.item,)
 
 
@@ -87,11 +88,10 @@ def rebuild(node: Node, parts: Sequence[Node]) -> Node:
     if isinstance(node, Repeat):
         return build.repeat(parts[0], node.low, node.high)
     if isinstance(node, Members):
-        return build.members(zip(parts, node.roles, strict=False), parts[-1], node.low, node.high)
-    if isinstance(node, Distinct):
-        return build.distinct(parts[0])
-    if isinstance(node, Element):
-        return build.element(parts[0])
+        items = zip(parts, node.roles, strict=False)
+        return build.members(items, parts[-1], node.low, node.high, node.taken)
+    if isinstance(node, Unique):
+        return build.unique(*parts)
     return build.lexeme(parts[0]) if isinstance(node, Lexeme) else build.both(*parts)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from grammar_guard import limits
-from grammar_guard.constraints import read
+from grammar_guard.constraints import read, schema
 from grammar_guard.constraints.forms import Constraint, FinalCheck, JsonStyle
 from grammar_guard.constraints.tags import with_vocabulary
 from grammar_guard.errors import Cause, GuardError
@@ -87,6 +87,7 @@ class Check:
 def warm(context: WorkerContext) -> None:
     """Pays once for the tables and imports that each new worker would otherwise wait for."""
     context.engines.warm()
+    schema.warm(context.settings)
     for constraint in _USUAL:
         with contextlib.suppress(GuardError):  # The settings or the vocabulary may rule it out.
             Trial(constraint, JsonStyle())(context)

@@ -3,7 +3,7 @@
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa, complement, difference, intersection
 from grammar_guard.constraints.automata.expression import to_node
-from grammar_guard.constraints.automata.nfa import share_a_string, to_dfa
+from grammar_guard.constraints.automata.nfa import share_a_string, shortest_shared, to_dfa
 
 __all__ = [
     "Budget",
@@ -13,6 +13,7 @@ __all__ = [
     "difference",
     "intersection",
     "share_a_string",
+    "shortest_shared",
     "to_dfa",
     "to_node",
 ]

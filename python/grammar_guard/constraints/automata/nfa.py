@@ -172,23 +172,29 @@ def to_dfa(node: Node, budget: Budget) -> Dfa:
 
 
 def share_a_string(nodes: Sequence[Node], budget: Budget, unless: Node = NOTHING) -> bool:
-    """Whether some string matches all the nodes and not `unless`. It stops at the first."""
+    """Whether some string matches all the nodes and not `unless`."""
+    return shortest_shared(nodes, budget, unless) is not None
+
+
+def shortest_shared(nodes: Sequence[Node], budget: Budget, unless: Node = NOTHING) -> int | None:
+    """The length of the shortest string that matches all the nodes and not `unless`, if any."""
     subsets = _Subsets((unless, *nodes), budget)
     pending = [tuple(subsets.starts)]
-    seen = set(pending)
-    for barred, *wanted in pending:
+    lengths = {pending[0]: 0}
+    for source in pending:
+        barred, *wanted = source
         if all(map(subsets.accepts, wanted)) and not subsets.accepts(barred):
-            return True
+            return lengths[source]
         exits = subsets.step(barred)
         rows = [subsets.step(states) for states in wanted]
         budget.spend(4 + len(rows) * len(rows[0]))
         for letter in rows[0]:
             if all(letter in row for row in rows):
                 state = (exits.get(letter, frozenset()), *(row[letter] for row in rows))
-                if state not in seen:
-                    seen.add(state)
+                if state not in lengths:
+                    lengths[state] = lengths[source] + 1
                     pending.append(state)
-    return False
+    return None
 
 
 def _sets(nodes: Iterable[Node], budget: Budget) -> Iterator[Ranges]:

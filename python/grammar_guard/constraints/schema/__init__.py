@@ -6,14 +6,19 @@ and those become rules (writer). What no rule can say exactly is deferred to the
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
+
 from grammar_guard.constraints.forms import JsonStyle, Reading
-from grammar_guard.constraints.schema.check import SchemaCheck
+from grammar_guard.constraints.schema.check import Checker, SchemaCheck
 from grammar_guard.constraints.schema.document import Document
+from grammar_guard.constraints.schema.formats import FORMATS
 from grammar_guard.constraints.schema.source import load
 from grammar_guard.constraints.schema.writer import Writer
+from grammar_guard.errors import GuardError
 from grammar_guard.settings import Settings
 
-__all__ = ["read_schema"]
+__all__ = ["read_schema", "warm"]
 
 _ANY_JSON = "$$ANY$$"
 
@@ -23,5 +28,18 @@ def read_schema(text: str, style: JsonStyle, settings: Settings) -> Reading:
     document = Document(load(text, "schema", settings), "", settings)
     writer = Writer(style, settings, options=document.root.options)
     grammar = writer.grammar(document.root)
-    check = SchemaCheck(text, settings) if writer.deferred else None
+    if not writer.deferred:
+        return Reading(grammar, stated=document.stated)
+    overruled = frozenset(writer.patterns.overruled)
+    Checker(document, settings, overruled)  # Refuses now what could not be checked later.
+    check = SchemaCheck(text, settings, overruled)
     return Reading(grammar, check, tuple(writer.deferred), document.stated)
+
+
+def warm(settings: Settings) -> None:
+    """Reads each format and kind of value, so that the workers inherit their nodes."""
+    every = [{"type": "string", "format": name, "maxLength": 2000} for name in FORMATS]
+    every += [{"type": "integer"}, {"type": "number", "minimum": 0}, {"uniqueItems": True}]
+    for schema in every:
+        with suppress(GuardError):  # The settings may rule it out.
+            read_schema(json.dumps(schema), JsonStyle(), settings)

@@ -8,13 +8,13 @@ from itertools import product
 from math import comb, prod
 from typing import TYPE_CHECKING, Any
 
+from grammar_guard import limits
 from grammar_guard.constraints.build import EMPTY, NOTHING, alt, optional, repeat, seq
 from grammar_guard.constraints.ir import Node
 from grammar_guard.constraints.schema.layout import series
 from grammar_guard.constraints.schema.model import Schema, Term, joined
 from grammar_guard.constraints.schema.shapes import Array, Scalar
 from grammar_guard.constraints.schema.source import place
-from grammar_guard.constraints.schema.strings import LONGEST_COUNT
 
 if TYPE_CHECKING:
     from grammar_guard.constraints.schema.writer import Writer
@@ -28,7 +28,7 @@ Moves = Callable[[Any], list[tuple[Term, Hashable]]]
 
 def array_node(shape: Array, pointer: str, writer: Writer) -> Node:
     high = shape.high
-    if high is not None and high > LONGEST_COUNT:
+    if high is not None and high > limits.LONGEST_COUNT:
         writer.defer(place("maxItems", pointer))
         high = None
     values = _few_values(shape, writer) if shape.unique else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import uuid
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -49,10 +50,11 @@ DECODER = json.JSONDecoder(
 
 @dataclass(frozen=True)
 class SchemaCheck:
-    """Holds only text, so it is cheap to make and to pickle. The validator is built when used."""
+    """Holds only text, so it is cheap to pickle. Each worker builds the validator for itself."""
 
     text: str
     settings: Settings
+    overruled: frozenset[str] = frozenset()
 
     def __call__(self, reply: str) -> None:
         try:
@@ -61,7 +63,7 @@ class SchemaCheck:
             raise GuardError(Cause.FINAL_CHECK, "the reply is not JSON") from None
         except RecursionError:
             raise GuardError(Cause.FINAL_CHECK, _TOO_DEEP) from None
-        _checker(self.text, self.settings).check(value)
+        _checker(self).check(value)
 
 
 _UNGUESSABLE = uuid.uuid4().hex
@@ -69,39 +71,64 @@ _TOO_DEEP = "the reply is nested too deeply to be checked"
 
 
 @lru_cache(maxsize=16)
-def _checker(text: str, settings: Settings) -> Checker:
-    return Checker(Document(load(text, "schema", settings), "", settings), settings)
+def _checker(check: SchemaCheck) -> Checker:
+    document = Document(load(check.text, "schema", check.settings), "", check.settings)
+    return Checker(document, check.settings, check.overruled)
 
 
 class Checker:
     """Validates against the schema as it was read, restated in draft 2020-12 as a flat list.
 
-    So the validator meets no `$id`, no outside reference, and no sloppiness that was let by.
+    So the validator meets no `$id`, no outside reference, and no sloppiness that was let by. Nor
+    does it read a regex: `Patterns` decides each `pattern`, and `patternProperties` becomes
+    `properties` for those of a reply's keys that match.
     """
 
-    def __init__(self, document: Document, settings: Settings) -> None:
+    def __init__(
+        self, document: Document, settings: Settings, overruled: Container[str] = ()
+    ) -> None:
+        """Refuses a schema that cannot be checked. `overruled` is `Patterns.overruled`."""
         self._schemas = document.schemas
-        self._indexes = {schema: index for index, schema in enumerate(document.schemas)}
+        self._indexes = {schema: str(index) for index, schema in enumerate(document.schemas)}
         self._patterns = Patterns(settings)
-        definitions = {str(index): self._restated(s) for index, s in enumerate(document.schemas)}
-        try:
-            self._validator = new_validator({"$defs": _spellable(definitions), "$ref": "#/$defs/0"})
-        except ValueError:
-            raise GuardError(Cause.FINAL_CHECK, "the schema cannot be checked") from None
+        self._overruled = overruled
+        self._definitions = {index: self._restated(s) for s, index in self._indexes.items()}
+        self._patterned = [s for s in self._schemas if s.keywords.get("patternProperties")]
+        self._validator = self._new_validator(self._definitions)
 
     def check(self, value: Any) -> None:
         """Takes what `DECODER` gives."""
-        if (pointer := _first_repeat(value)) is not None:
-            detail = f"the reply has duplicate keys in the object at {shown(pointer)}"
-            raise GuardError(Cause.FINAL_CHECK, detail)
+        keys: set[str] = set()
+        for pointer, each in _objects(value):
+            if isinstance(each, _Repeats):
+                detail = f"the reply has duplicate keys in the object at {shown(pointer)}"
+                raise GuardError(Cause.FINAL_CHECK, detail)
+            keys.update(each)
+        validator = self._validator
+        if self._patterned and keys:
+            more = {self._indexes[s]: self._with_keys(s, sorted(keys)) for s in self._patterned}
+            validator = self._new_validator(self._definitions | more)
         try:
-            self._validator.validate(value)
+            validator.validate(value)
         except jsonschema_rs.ValidationError as error:
             raise GuardError(Cause.FINAL_CHECK, self._explained(error)) from None
         except UnicodeError:
             raise GuardError(Cause.FINAL_CHECK, "the reply holds a lone surrogate") from None
         except ValueError:
             raise GuardError(Cause.FINAL_CHECK, _TOO_DEEP) from None
+
+    def _new_validator(self, definitions: dict[str, Any]) -> jsonschema_rs.Draft202012Validator:
+        schemas, patterns = self._schemas, self._patterns
+
+        def matches(index: str, value: str) -> bool:
+            schema = schemas[int(index)]
+            return patterns.matches(Placed(schema.keywords["pattern"], schema.pointer), value)
+
+        try:
+            return new_validator({"$defs": definitions, "$ref": "#/$defs/0"}, matches)
+        except ValueError:
+            detail = f"the schema at {shown(schemas[0].pointer)} cannot be checked"
+            raise GuardError(Cause.UNSUPPORTED, detail) from None
 
     def _explained(self, error: jsonschema_rs.ValidationError) -> str:
         path = [str(step) for step in error.schema_path]
@@ -127,41 +154,56 @@ class Checker:
             if name in ("$ref", "$dynamicRef"):
                 targets.append(self._reference(value))
             elif name == "pattern":
-                out[name] = self._patterns.portable(Placed(value, schema.pointer))
+                if "string" in schema.keywords.get("type", ("string",)):
+                    self._patterns.node(Placed(value, schema.pointer))
+                    out[name] = self._indexes[schema]
+            elif name == "patternProperties":
+                for pattern in value:
+                    self._patterns.node(Placed(pattern, schema.pointer))
+            elif name == "format" and schema.pointer in self._overruled:
+                continue
             elif name not in IN_PLACE and name not in NESTED:
-                out[name] = value
+                out[name] = _spellable(value)
             elif isinstance(value, Schema):
                 out[name] = self._reference(value)
             elif isinstance(value, list):
                 out[name] = [self._reference(each) for each in value]
             else:
-                out[name] = {self._key(name, k, schema): self._reference(value[k]) for k in value}
+                out[name] = {_spellable(key): self._reference(value[key]) for key in value}
         if targets:
             out["allOf"] = [*out.get("allOf", ()), *targets]
         return out
 
-    def _key(self, keyword: str, key: str, schema: Schema) -> str:
-        if keyword == "patternProperties":
-            return self._patterns.portable(Placed(key, schema.pointer))
-        return key
+    def _with_keys(self, schema: Schema, keys: list[str]) -> Any:
+        if (restated := self._definitions[self._indexes[schema]]) is False:
+            return False
+        properties = dict(restated.get("properties", ()))
+        for pattern, held in schema.keywords["patternProperties"].items():
+            for key in keys:
+                if self._patterns.matches(Placed(pattern, schema.pointer), key):
+                    rules = [properties.get(key, True), self._reference(held)]
+                    properties[_spellable(key)] = {"allOf": rules}
+        return restated | {"properties": properties}
 
 
 def _spellable(value: Any) -> Any:
     """The validator takes no lone surrogate. No reply holds one, so it becomes what none will."""
     if isinstance(value, str):
+        if value.isascii():
+            return value
         return SURROGATE.sub(lambda found: f"{_UNGUESSABLE}{ord(found[0])}", value)
     if isinstance(value, dict):
         return {_spellable(key): _spellable(each) for key, each in value.items()}
     return list(map(_spellable, value)) if isinstance(value, list) else value
 
 
-def _first_repeat(root: Any) -> str | None:
+def _objects(root: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object in a value, with its pointer."""
     pending = [(root, "")]
     while pending:
         value, pointer = pending.pop()
-        if isinstance(value, _Repeats):
-            return pointer
+        if isinstance(value, dict):
+            yield pointer, value
         if isinstance(value, dict | list):
             held = value.items() if isinstance(value, dict) else enumerate(value)
             pending += [(v, child(pointer, k)) for k, v in held if isinstance(v, dict | list)]
-    return None

@@ -134,7 +134,8 @@ class Document:
         elif name == "items" and isinstance(value, list):
             if "prefixItems" in at.value:
                 refuse(name, at.pointer, "must be one schema where there is prefixItems")
-            out["prefixItems"] = [self._sub(v, at, name, i) for i, v in enumerate(value)]
+            if value:
+                out["prefixItems"] = [self._sub(v, at, name, i) for i, v in enumerate(value)]
             if (rest := at.value.get("additionalItems")) is not None:
                 out["items"] = self._sub(rest, at, "additionalItems")
         elif name in _LISTS:

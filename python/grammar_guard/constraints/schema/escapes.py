@@ -16,6 +16,7 @@ from grammar_guard.constraints.build import (
     SURROGATE,
     Ranges,
     alt,
+    both,
     chars,
     intersect,
     one_of,
@@ -26,8 +27,9 @@ from grammar_guard.constraints.build import (
     subtract,
     text,
 )
-from grammar_guard.constraints.ir import Chars, Node, Text
+from grammar_guard.constraints.ir import Both, Chars, Node, Text
 from grammar_guard.constraints.schema.digits import HEX, span
+from grammar_guard.constraints.schema.reuse import cached_for_node
 
 _SHORT = dict(zip('"\\\b\f\n\r\t', '"\\bfnrt', strict=True))
 _CONTROLS: Ranges = ((0, 0x1F),)
@@ -44,7 +46,11 @@ def spelt(value: str) -> Node:
     return text(json.dumps(value, ensure_ascii=False)[1:-1])
 
 
+@cached_for_node
 def encoded(decoded: Node) -> Node:
+    if isinstance(decoded, Both):  # Its items may be known already.
+        return both(*map(encoded, decoded.items))
+
     def encode(node: Node, parts: list[Node]) -> Node:
         if isinstance(node, Text):
             return spelt(node.value)

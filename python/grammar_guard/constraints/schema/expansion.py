@@ -22,6 +22,7 @@ from grammar_guard.constraints.schema.shapes import (
     Others,
     Scalar,
     Shape,
+    String,
     Union,
     merged,
 )
@@ -261,6 +262,8 @@ def _under_condition(shape: Any) -> Any:
 
 def _as_test(shape: Shape) -> Shape:
     """An `if` looks at some keys or items without claiming that there are no others."""
+    if isinstance(shape, String):
+        return shape.bare()
     shape = replace(_under_condition(shape), typed=False, unlikely=False)
     if isinstance(shape, Object):
         return replace(shape, lists_keys=False, speaks_of_others=False)

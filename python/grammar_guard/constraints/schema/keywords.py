@@ -110,8 +110,8 @@ def _string(schema: Schema, flags: dict[str, Any]) -> Shape:
     return String(
         low=keywords.get("minLength", 0),
         high=keywords.get("maxLength"),
-        patterns=(Placed(pattern, schema.pointer),) if pattern else (),
-        formats=(Placed(name, schema.pointer),) if is_known_format(name) else (),
+        patterns=(Placed(pattern, schema.pointer, demanded=True),) if pattern else (),
+        formats=(Placed(name, schema.pointer, demanded=True),) if is_known_format(name) else (),
         **flags,
     )
 

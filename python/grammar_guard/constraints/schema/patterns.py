@@ -2,77 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from typing import Any
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import NamedTuple
 
+from grammar_guard import limits
 from grammar_guard.constraints import walk
+from grammar_guard.constraints.automata import Budget, TooLarge, share_a_string
 from grammar_guard.constraints.build import ANY_CHAR, both, repeat, seq
-from grammar_guard.constraints.ir import Alt, Chars, Node, Repeat, Seq, Text
+from grammar_guard.constraints.ir import Both, Node, Repeat
 from grammar_guard.constraints.regex import pattern_node
+from grammar_guard.constraints.regex.syntax import parse
 from grammar_guard.constraints.schema.formats import FORMATS
+from grammar_guard.constraints.schema.matching import matches
+from grammar_guard.constraints.schema.reuse import cached_for_node
 from grammar_guard.constraints.schema.shapes import Placed, String
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.validator import new_validator
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 
-_MATCHES_ALL = {"", ".*", "^", "$"}
+
+class _Pattern(NamedTuple):
+    node: Node
+    search: re.Pattern[str] | None
+    """Where the node is only a superset, Python decides the rest."""
 
 
 class Patterns:
     def __init__(self, settings: Settings) -> None:
+        self.overruled: set[str] = set()
+        """The pointers of the schemas whose `format` has given way to a pattern."""
         self._settings = settings
-        self._nodes: dict[str, tuple[Node, bool]] = {}
-        self._tests: dict[tuple[str, str], Callable[[str], bool]] = {}
+        self._known: dict[str, _Pattern] = {}
+        self._conflicts: dict[tuple[Placed, tuple[Placed, ...]], bool] = {}
 
     def node(self, pattern: Placed) -> tuple[Node, bool]:
         """The decoded strings that match, and whether that is exact rather than a superset."""
-        if pattern.text not in self._nodes:
+        node, search = self._pattern(pattern)
+        return node, search is None
+
+    def matches(self, pattern: Placed, value: str) -> bool:
+        node, search = self._pattern(pattern)
+        return matches(node, value) and (search is None or search.search(value) is not None)
+
+    def formats(self, shape: String) -> list[Placed]:
+        """A format is an annotation, so one that has no string in common with the patterns goes."""
+        kept, patterns = [], tuple(each for each in shape.patterns if each.demanded)
+        for name in shape.formats:
+            if patterns and name.demanded and self._conflict(name, patterns):
+                self.overruled.add(name.pointer)
+            else:
+                kept.append(name)
+        return kept
+
+    def passing(self, shape: String, values: Iterable[str]) -> Iterable[str]:
+        """The values that the shape's patterns and formats allow."""
+        if not (shape.patterns or shape.not_patterns or shape.formats):
+            return values
+        tests = [_format_test(name.text) for name in self.formats(shape)]
+        return (
+            value
+            for value in values
+            if all(self.matches(pattern, value) for pattern in shape.patterns)
+            and not any(self.matches(pattern, value) for pattern in shape.not_patterns)
+            and all(test(value) for test in tests)
+        )
+
+    def _conflict(self, name: Placed, patterns: tuple[Placed, ...]) -> bool:
+        """True only if it is sure."""
+        if name.text not in FORMATS:
+            return False
+        if (name, patterns) not in self._conflicts:
+            nodes = [*(self._pattern(p).node for p in patterns), sketch(format_node(name.text))]
+            self._conflicts[name, patterns] = False
+            with suppress(TooLarge):
+                shared = share_a_string(nodes, Budget(limits.STRING_STEPS))
+                self._conflicts[name, patterns] = not shared
+        return self._conflicts[name, patterns]
+
+    def _pattern(self, pattern: Placed) -> _Pattern:
+        if pattern.text not in self._known:
+            read = _kept if len(pattern.text) <= limits.KEPT_PATTERN_LENGTH else _read
             try:
-                self._nodes[pattern.text] = pattern_node(pattern.text, self._settings)
+                self._known[pattern.text] = read(pattern.text, self._settings)
             except GuardError as error:
                 detail = f"{place('pattern', pattern.pointer)}: {error.detail}"
                 raise GuardError(error.cause, detail) from None
-        return self._nodes[pattern.text]
+        return self._known[pattern.text]
 
-    def matches(self, pattern: Placed, value: str) -> bool:
-        if pattern.text in _MATCHES_ALL:
-            return True
-        if ("pattern", pattern.text) not in self._tests:
-            self.portable(pattern)
-        return self._tests["pattern", pattern.text](value)
 
-    def passing(self, shape: String, values: Iterable[str]) -> Iterator[str]:
-        """The values that the shape's patterns and formats allow."""
-        for name in shape.formats:
-            if ("format", name.text) not in self._tests:
-                self._tests["format", name.text] = _test({"format": name.text})
-        for value in values:
-            if (
-                all(self.matches(pattern, value) for pattern in shape.patterns)
-                and not any(self.matches(pattern, value) for pattern in shape.not_patterns)
-                and all(self._tests["format", name.text](value) for name in shape.formats)
-            ):
-                yield value
+def _read(text: str, settings: Settings) -> _Pattern:
+    node, exact = pattern_node(text, settings)
+    if exact:
+        return _Pattern(node, None)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _Pattern(node, re.compile(parse(text, settings)[0]))
+    except re.error as error:
+        raise GuardError(Cause.UNSUPPORTED, f"it cannot be checked: {error.msg}") from None
 
-    def portable(self, pattern: Placed) -> str:
-        """The pattern in a spelling that the validator reads. Schemas hold Python's, too."""
-        text = pattern.text
-        try:
-            test = _test({"pattern": text})
-        except ValueError:
-            node, exact = self.node(pattern)
-            try:
-                text = f"^{walk.fold(node, _spelling)}$"
-                test = _test({"pattern": text})
-            except ValueError:
-                exact = False
-            if not exact:
-                detail = f"{place('pattern', pattern.pointer)} is too intricate to be checked"
-                raise GuardError(Cause.UNSUPPORTED, detail) from None
-        self._tests["pattern", pattern.text] = test
-        return text
+
+_kept = lru_cache(maxsize=limits.KEPT_NODES)(_read)
 
 
 @cache
@@ -84,8 +118,22 @@ def format_node(name: str) -> Node:
     return seq(*pieces)
 
 
-def _test(schema: dict[str, Any]) -> Callable[[str], bool]:
-    validator = new_validator(schema)
+@cached_for_node
+def sketch(node: Node) -> Node:
+    """Without a format's bounds on length, which make an automaton huge and rarely empty it."""
+
+    def unbounded(part: Node) -> Node:
+        match part:
+            case Both((pattern, Repeat(item, 1))) if item is ANY_CHAR:
+                return pattern
+        return part
+
+    return walk.transform(node, unbounded)
+
+
+@cache
+def _format_test(name: str) -> Callable[[str], bool]:
+    validator = new_validator({"format": name})
 
     def is_valid(value: str) -> bool:
         try:
@@ -94,17 +142,3 @@ def _test(schema: dict[str, Any]) -> Callable[[str], bool]:
             return False
 
     return is_valid
-
-
-def _spelling(node: Node, parts: list[str]) -> str:
-    if isinstance(node, Text):
-        return "".join(rf"\x{{{ord(each):x}}}" for each in node.value)
-    if isinstance(node, Chars):
-        return "[" + "".join(rf"\x{{{a:x}}}-\x{{{b:x}}}" for a, b in node.ranges) + "]"
-    if isinstance(node, Seq):
-        return "".join(parts)
-    if isinstance(node, Alt):
-        return f"(?:{'|'.join(parts)})" if parts else r"[^\s\S]"
-    if isinstance(node, Repeat):
-        return f"(?:{parts[0]}){{{node.low},{'' if node.high is None else node.high}}}"
-    raise ValueError("an intersection has no spelling")

@@ -23,6 +23,8 @@ class Placed:
 
     text: str
     pointer: str = field(compare=False)
+    demanded: bool = field(default=False, compare=False)
+    """The value must match it. Otherwise it only sorts values, as in an `if` or a `not`."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,13 @@ class String(Scalar):
         banned, high = set(self.not_values), math.inf if self.high is None else self.high
         values = tuple(v for v in self.values if self.low <= len(v) <= high and v not in banned)
         return replace(self, values=values) if values else None
+
+    def bare(self) -> Self:
+        patterns, formats = (
+            tuple(Placed(each.text, each.pointer) for each in rules)
+            for rules in (self.patterns, self.formats)
+        )
+        return replace(super().bare(), patterns=patterns, formats=formats)
 
 
 class Contains(NamedTuple):

@@ -203,7 +203,7 @@ class Solver:
             if other.high is not None:
                 yield kind(high=other.high, **sized), [kind(low=other.high + 1, **sized)]
             if kind is String:
-                yield from _string_conditions(shape, other)
+                yield from _string_conditions(shape, other.bare())
             elif kind is Array:
                 yield from self._array_conditions(shape, other, where)
             else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import reduce
 
+from grammar_guard import limits
 from grammar_guard.constraints import automata, walk
 from grammar_guard.constraints.automata import Budget, Dfa, TooLarge
 from grammar_guard.constraints.build import (
@@ -25,15 +26,12 @@ from grammar_guard.constraints.build import (
 from grammar_guard.constraints.ir import Both, Node, Repeat, Seq
 from grammar_guard.constraints.schema.escapes import content_other_than, encoded, spelt
 from grammar_guard.constraints.schema.formats import FORMATS
-from grammar_guard.constraints.schema.patterns import Patterns, format_node
+from grammar_guard.constraints.schema.patterns import Patterns, format_node, sketch
+from grammar_guard.constraints.schema.reuse import cached_for_node
 from grammar_guard.constraints.schema.shapes import String
 from grammar_guard.constraints.schema.source import place
 
-LONGEST_COUNT = 1_000_000
-"""No reply reaches a larger `maxLength` or `maxItems`, and the engines count in 32 bits."""
-_STEPS = 150_000
-_STEPS_IN_ALL = 1_500_000
-_MOST_NODES = 600
+_length_bounds = cached_for_node(walk.length_bounds)
 
 # Where ECMA-262 and Python disagree on whether a pattern matches, a string neither matches nor not.
 _CLASS_ESCAPE = re.compile(r"\\[wWdDsSbB]|\(\?[a-z]*i")
@@ -45,7 +43,7 @@ class Strings:
     def __init__(self, patterns: Patterns, deferred: dict[str, None]) -> None:
         self._patterns = patterns
         self._deferred = deferred
-        self._budget = Budget(_STEPS_IN_ALL)
+        self._budget = Budget(limits.SCHEMA_STRING_STEPS)
         self._automata: dict[int, tuple[Node, Dfa]] = {}
 
     def content(self, shape: String, pointer: str) -> Node:
@@ -63,9 +61,9 @@ class Strings:
         if shape.values is not None:
             return alt(*map(text, self._patterns.passing(shape, shape.values))), []
         high = shape.high
-        if high is not None and high > LONGEST_COUNT:
+        if high is not None and high > limits.LONGEST_COUNT:
             self._deferred[place("maxLength", pointer)] = high = None
-        parts, places = self._parts(shape)
+        parts = self._parts(shape)
         fitting = (v for v in shape.not_values if shape.low <= len(v) <= (high or len(v)))
         banned = list(self._patterns.passing(shape, fitting))
         sized = repeat(ANY_CHAR, shape.low, high)
@@ -73,22 +71,47 @@ class Strings:
             return sized, banned
         if any(map(is_nothing, parts)):
             return NOTHING, []
-        try:
-            return self._combined(parts, shape, high, banned), banned
-        except TooLarge:
-            places += [place("pattern", each.pointer) for each in shape.not_patterns]
-            self._deferred.update(dict.fromkeys(places or [place("not", pointer)]))
-            return walk.transform(parts[0] if parts else sized, first_of_both), []
+        if unwanted := self._unwanted(shape):
+            try:
+                parts = self._without(parts, unwanted)
+            except TooLarge:
+                places = (place("pattern", each.pointer) for each in shape.not_patterns)
+                self._deferred.update(dict.fromkeys(places))
+        parts = parts or [ANY_TEXT]
+        if is_nothing(node := _of_length(parts, shape.low, high)):
+            return NOTHING, []
+        is_plain = len(parts) == 1 and not banned
+        if is_plain and (not isinstance(node, Both) or _reaches(parts[0], shape.low, high)):
+            return node, []
+        return (NOTHING, []) if self._lacks(parts, banned, shape.low, high) else (node, banned)
 
     def is_empty(self, shape: String) -> bool:
         """True only if it is sure. It looks at nothing but the patterns that must match."""
-        budget = Budget(_STEPS, self._budget)
+        return self._lacks([self._patterns.node(p)[0] for p in shape.patterns], [], 0, None)
+
+    def _lacks(self, parts: list[Node], banned: list[str], low: int, high: int | None) -> bool:
+        """Whether it is sure that the parts share no string of these lengths but the banned."""
+        budget, named = Budget(limits.STRING_STEPS, self._budget), alt(*map(text, banned))
+        sketches = [item for part in map(sketch, parts) for item in _conjuncts(part)]
         try:
-            return self._all_of(
-                [self._patterns.node(p)[0] for p in shape.patterns], budget
-            ).is_empty
+            shortest = automata.shortest_shared(sketches, budget, unless=named)
+            if shortest is None or (high is not None and shortest > high):
+                return True
+            if shortest >= low:
+                return False
+            allowed, taken = self._all_of(sketches, budget), automata.to_dfa(named, budget)
+            return not _has_length(automata.difference(allowed, taken, budget), low, high, budget)
         except TooLarge:
             return False
+
+    def _without(self, parts: list[Node], unwanted: list[Node]) -> list[Node]:
+        """Parts that share the same strings, less those that an unwanted node matches."""
+        budget = Budget(limits.STRING_STEPS, self._budget)
+        allowed = self._all_of([*map(sketch, parts)] or [ANY_TEXT], budget)
+        for node in unwanted:
+            allowed = automata.difference(allowed, self._dfa(node, budget), budget)
+        plain = automata.to_node(allowed, budget, limits.NEGATED_PATTERN_NODES)
+        return [plain, *(part for part in parts if sketch(part) is not part)]
 
     def _dfa(self, node: Node, budget: Budget) -> Dfa:
         if id(node) not in self._automata:
@@ -99,43 +122,20 @@ class Strings:
         each = (self._dfa(node, budget) for node in nodes)
         return reduce(lambda left, right: automata.intersection(left, right, budget), each)
 
-    def _parts(self, shape: String) -> tuple[list[Node], list[str]]:
-        parts, places = [], []
-        for name in shape.formats:
-            places.append(place("format", name.pointer))
+    def _parts(self, shape: String) -> list[Node]:
+        parts = []
+        for name in self._patterns.formats(shape):
             if name.text in FORMATS:
                 parts.append(format_node(name.text))
             else:
-                self._deferred[places[-1]] = None
+                self._deferred[place("format", name.pointer)] = None
         for pattern in shape.patterns:
             node, exact = self._patterns.node(pattern)
-            places.append(place("pattern", pattern.pointer))
             if node != ANY_TEXT:
                 parts.append(node)
             if not exact:
-                self._deferred[places[-1]] = None
-        return parts, places
-
-    def _combined(
-        self, parts: list[Node], shape: String, high: int | None, banned: list[str]
-    ) -> Node:
-        budget = Budget(_STEPS, self._budget)
-        is_format = len(parts) == 1 and any(name.text in FORMATS for name in shape.formats)
-        unwanted = self._unwanted(shape)
-        is_plain = len(parts) <= 1 and not (unwanted or banned)
-        if is_plain and (is_format or not any(map(has_both, parts))):
-            node = parts[0] if parts else ANY_TEXT
-            if (fitted := _fitted(node, shape.low, high)) is not None:
-                return fitted
-            shortest, longest = walk.length_bounds(node)
-            # The formats that hold a `Both` come in every length between their extremes.
-            if (
-                shape.low <= shortest
-                or (longest and longest <= (high or longest))
-                or has_both(node)
-            ):
-                return both(node, repeat(ANY_CHAR, shape.low, high))
-        return self._by_automaton(parts, unwanted, banned, (shape.low, high), budget)
+                self._deferred[place("pattern", pattern.pointer)] = None
+        return parts
 
     def _unwanted(self, shape: String) -> list[Node]:
         nodes: list[Node] = []
@@ -148,61 +148,45 @@ class Strings:
                 self._deferred[place("pattern", pattern.pointer)] = None
         return nodes
 
-    def _by_automaton(
-        self,
-        parts: list[Node],
-        unwanted: list[Node],
-        banned: list[str],
-        lengths: tuple[int, int | None],
-        budget: Budget,
-    ) -> Node:
-        # Length bounds inside a format would make its automaton huge, and rarely empty it.
-        sketches = [walk.transform(p, _without_length) for p in parts] or [ANY_TEXT]
-        allowed = self._all_of(sketches, budget)
-        for node in unwanted:
-            allowed = automata.difference(allowed, self._dfa(node, budget), budget)
-        named = automata.to_dfa(alt(*map(text, banned)), budget)
-        if not _has_length(automata.difference(allowed, named, budget), *lengths, budget):
-            return NOTHING
-        items = parts
-        try:
-            plain = automata.to_node(allowed, budget, _MOST_NODES)
-            items = [plain, *(p for p, s in zip(parts, sketches, strict=False) if p is not s)]
-        except TooLarge:
-            if unwanted:
-                raise
-        if len(items) == 1 and (fitted := _fitted(items[0], *lengths)) is not None:
-            items = [fitted]
-        elif lengths != (0, None):
-            items = [*items, repeat(ANY_CHAR, *lengths)]
-        return both(*items)
-
 
 def first_of_both(node: Node) -> Node:
     """With `walk.transform`, loosens a node until it holds no intersection."""
     return node.items[0] if isinstance(node, Both) else node
 
 
-def _without_length(node: Node) -> Node:
-    match node:
-        case Both((pattern, Repeat(item, 1))) if item is ANY_CHAR:
-            return pattern
-    return node
-
-
 def has_both(node: Node) -> bool:
     return any(isinstance(part, Both) for part in walk.postorder(node))
 
 
+def _conjuncts(node: Node) -> tuple[Node, ...]:
+    return node.items if isinstance(node, Both) else (node,)
+
+
+def _of_length(parts: list[Node], low: int, high: int | None) -> Node:
+    if not low and high is None:
+        return both(*parts)
+    fitted = _fitted(parts[0], low, high) if len(parts) == 1 else None
+    return fitted or both(*parts, repeat(ANY_CHAR, low, high))
+
+
+def _reaches(node: Node, low: int, high: int | None) -> bool:
+    """Whether the node's shortest or its longest match plainly has one of these lengths."""
+    if not low and high is None:
+        return True
+    shortest, longest = _length_bounds(node)
+    fits = low <= shortest or high is None or (longest is not None and longest <= high)
+    return fits and not has_both(sketch(node))
+
+
 def _fitted(node: Node, low: int, high: int | None) -> Node | None:
     """The node's matches of these lengths, where that takes no more than new counts."""
-    shortest, longest = walk.length_bounds(node)
+    shortest, longest = _length_bounds(node)
     if low <= shortest and (high is None or (longest is not None and longest <= high)):
         return node
     if (high is not None and high < shortest) or (longest is not None and longest < low):
         return NOTHING
     items = node.items if isinstance(node, Seq) else (node,)
-    bounds = [walk.length_bounds(item) for item in items]
+    bounds = [_length_bounds(item) for item in items]
     varying = [index for index, (least, most) in enumerate(bounds) if least != most]
     if len(varying) != 1:
         return None

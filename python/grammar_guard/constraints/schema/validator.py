@@ -1,4 +1,4 @@
-"""The one way in which jsonschema-rs is set up: offline, and with bounded backtracking."""
+"""The one way in which jsonschema-rs is set up: offline, and with no regex of its own to read."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ import jsonschema_rs
 
 from grammar_guard.constraints.schema.formats import VERSIONED_UUIDS
 
-_PATTERN_OPTIONS = jsonschema_rs.FancyRegexOptions(backtrack_limit=1_000_000, size_limit=64 << 20)
-
 
 def _full_match(pattern: str) -> Callable[[str], bool]:
     return lambda value: re.fullmatch(pattern, value) is not None
@@ -20,12 +18,23 @@ def _full_match(pattern: str) -> Callable[[str], bool]:
 _MORE_FORMATS: dict[str, Any] = {name: _full_match(each) for name, each in VERSIONED_UUIDS.items()}
 
 
-def new_validator(schema: dict[str, Any]) -> jsonschema_rs.Draft202012Validator:
-    """Raises `ValueError` for a pattern that it cannot compile."""
+def new_validator(
+    schema: dict[str, Any], matches: Callable[[str, str], bool] | None = None
+) -> jsonschema_rs.Draft202012Validator:
+    """`matches(value of the keyword, string)` decides each `pattern`."""
+
+    class Pattern:
+        def __init__(self, parent_schema: Any, value: str, schema_path: Any) -> None:
+            self._name = value
+
+        def validate(self, instance: Any) -> None:
+            if isinstance(instance, str) and not (matches and matches(self._name, instance)):
+                raise ValueError("pattern")
+
     return jsonschema_rs.Draft202012Validator(
         schema,
         formats=_MORE_FORMATS,
+        keywords={"pattern": Pattern},
         validate_formats=True,
-        pattern_options=_PATTERN_OPTIONS,
         offline=True,
     )

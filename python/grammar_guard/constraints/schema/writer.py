@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import replace
 from typing import Any
 
+from grammar_guard import limits
 from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.ir import Grammar, Node, Ref
@@ -23,7 +24,7 @@ from grammar_guard.constraints.schema.rules import Rules
 from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String, Word
 from grammar_guard.constraints.schema.solver import Solver
 from grammar_guard.constraints.schema.source import shown
-from grammar_guard.constraints.schema.strings import LONGEST_COUNT, Strings
+from grammar_guard.constraints.schema.strings import Strings
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
@@ -133,7 +134,7 @@ class Writer:
         return alt(*options)
 
     def _check_count(self, count: int, pointer: str) -> None:
-        most = min(self._settings.max_grammar_nodes, LONGEST_COUNT)
+        most = min(self._settings.max_grammar_nodes, limits.LONGEST_COUNT)
         if count > most:
             what = f"the schema at {shown(pointer)} asks for too long a value"
             raise over_limit(what, "max_grammar_nodes", most)
