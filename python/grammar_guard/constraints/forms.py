@@ -71,3 +71,8 @@ class Reading:
     """The options that its schemas state."""
     close_in_budget: bool = False
     """`read` derives it from `stated` and the server's setting."""
+    literals: tuple[str, ...] = ()
+    """Texts, such as triggers, that the constraint spells and its grammar may hold in pieces.
+
+    A control token that is spelt in one of these, or in a `Text`, is allowed.
+    """

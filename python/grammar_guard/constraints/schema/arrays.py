@@ -49,19 +49,17 @@ def array_node(shape: Array, pointer: str, writer: Writer) -> Node:
     if content is None:
         writer.defer(*(rule.place for rule in shape.contains))
         content = _in_order(shape, high, writer)
-    return writer.layout.enclosed("[]", content, may_be_empty=not needs_item)
+    return writer.syntax.listed(content, may_be_empty=not needs_item)
 
 
 def _in_order(shape: Array, high: int | None, writer: Writer) -> Node:
-    layout, count = writer.layout, len(shape.prefix)
-    items = [writer.value(term) for term in shape.prefix[:high]]
+    comma, count = writer.syntax.separator, len(shape.prefix)
+    items = [writer.syntax.item(term) for term in shape.prefix[:high]]
     if high is None or high > count:
-        rest = writer.value(shape.rest)
-        items.append(
-            series(rest, layout.comma, shape.low - count, None if high is None else high - count)
-        )
+        rest = writer.syntax.item(shape.rest)
+        items.append(series(rest, comma, shape.low - count, None if high is None else high - count))
     needed = max(shape.low, 1)
-    items[1:] = [seq(layout.comma, item) for item in items[1:]]
+    items[1:] = [seq(comma, item) for item in items[1:]]
     return seq(*items[:needed], _any_prefix(items[needed:], writer))
 
 
@@ -142,15 +140,15 @@ def _machine(
     start: Hashable, moves: Moves, is_final: Callable[[Any], bool], writer: Writer
 ) -> Node:
     """One or more items along a path from `start`. The only cycles are loops on one state."""
-    comma = writer.layout.comma
+    comma = writer.syntax.separator
 
     def steps(options: list[tuple[Term, Hashable]]) -> Node:
-        return alt(*(seq(writer.value(term), after(target)) for term, target in options))
+        return alt(*(seq(writer.syntax.item(term), after(target)) for term, target in options))
 
     @cache
     def after(state: Hashable) -> Node:
         options = moves(state)
-        staying = alt(*(writer.value(term) for term, target in options if target == state))
+        staying = alt(*(writer.syntax.item(term) for term, target in options if target == state))
         onward = seq(comma, steps([option for option in options if option[1] != state]))
         rest = optional(onward) if is_final(state) else onward
         return writer.rules.add(seq(repeat(seq(comma, staying)), rest))

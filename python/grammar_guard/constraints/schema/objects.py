@@ -11,7 +11,7 @@ from grammar_guard.constraints.ir import Node
 from grammar_guard.constraints.schema.layout import series
 from grammar_guard.constraints.schema.members import Member, can_count, chain, members_node
 from grammar_guard.constraints.schema.model import NO_VALUE, Term, joined
-from grammar_guard.constraints.schema.shapes import Object, Placed, String
+from grammar_guard.constraints.schema.shapes import Object, Placed, Shape, String
 from grammar_guard.constraints.schema.source import place
 
 if TYPE_CHECKING:
@@ -21,11 +21,26 @@ _MOST_KEY_CLASSES = 48
 
 
 class Syntax:
-    """How JSON writes an object. Some models' tool calls have another way."""
+    """How JSON writes objects and arrays. Some models' tool calls have another way."""
+
+    is_json = True
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
-        self.separator = writer.layout.comma
+
+    @property
+    def separator(self) -> Node:
+        return self.writer.layout.comma
+
+    def content(self, shapes: list[Shape], pointer: str) -> Node:
+        """A value that has one of the shapes."""
+        return self.writer.union(shapes, pointer)
+
+    def item(self, term: Term) -> Node:
+        return self.writer.value(term)
+
+    def listed(self, items: Node, may_be_empty: bool) -> Node:
+        return self.writer.layout.enclosed("[]", items, may_be_empty)
 
     def declared(self, key: str, term: Term) -> Node:
         name = lexeme(text(json.dumps(key, ensure_ascii=False)))

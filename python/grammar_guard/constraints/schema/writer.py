@@ -50,6 +50,7 @@ class Writer:
         self.patterns = Patterns(settings)
         self.solver = Solver(self.patterns, settings)
         self.strings = Strings(self.patterns, self.deferred)
+        self.syntax = Syntax(self)
         self._settings = settings
         self._digits = min(max(settings.max_number_digits, 1), _MOST_DIGITS)
         self._values: dict[Term, Node] = {}
@@ -73,7 +74,7 @@ class Writer:
                 self._values[term] = rule = self.rules.reserve()
                 self._pending.append((rule, shapes, pointer))
             else:
-                self._values[term] = self.rules.shared(self.union(shapes, pointer))
+                self._values[term] = self.rules.shared(self.syntax.content(shapes, pointer))
         elif term and isinstance(node := self._values[term], Ref) and node.rule in self._begun:
             self._may_recurse = True
         return self._values[term]
@@ -85,7 +86,7 @@ class Writer:
         while self._pending:
             rule, shapes, self._pointer = self._pending.popleft()
             self._begun.add(rule.rule)
-            self.rules.bodies[rule.rule] = self.union(shapes, self._pointer)
+            self.rules.bodies[rule.rule] = self.syntax.content(shapes, self._pointer)
         bodies = self.rules.bodies
         # A numeral read whole could swallow what follows it, or a rival read digit by digit.
         is_bare = runs_on and any(isinstance(s, Numeric) for s in self.solver.shapes(term))
@@ -123,7 +124,7 @@ class Writer:
             if getattr(shape, "low", 0) and not isinstance(shape, Numeric):
                 self._check_count(shape.low, pointer)
             if isinstance(shape, Object):
-                node = object_node(shape, pointer, Syntax(self))
+                node = object_node(shape, pointer, self.syntax)
             elif isinstance(shape, Array):
                 node = array_node(shape, pointer, self)
             else:

@@ -79,14 +79,20 @@ DIALECTS = {
 
 
 class Parameters(Syntax):
+    is_json = False
+
     def __init__(self, writer: Writer, dialect: Dialect) -> None:
         super().__init__(writer)
-        self.separator = self._gap = writer.layout.space
+        self._gap = writer.layout.space
         self._dialect = dialect
         self._close = text(dialect.close)
         self._free = free_text.without([dialect.close])
         self._any_string = writer.rules.add(lexeme(seq(self._free, self._close)))
         self._values: dict[Term, Node] = {}
+
+    @property
+    def separator(self) -> Node:
+        return self._gap
 
     def declared(self, key: str, term: Term) -> Node:
         return seq(text(self._dialect.before_key), text(key), self._value(term))
