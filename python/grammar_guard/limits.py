@@ -33,4 +33,10 @@ KEPT_PATTERN_LENGTH: Final = 1000
 
 # Drafts.
 
+# The command.
+SAMPLE_TOKENS: Final = 4000
+"""Tokens in one random text of `check --sample`."""
+SAMPLE_ATTEMPTS: Final = 10
+"""Random walks for each text that is asked for. Some do not end, or fail the final check."""
+
 # Requests.

@@ -1,12 +1,22 @@
 import json
 
+import jsonschema
 import pytest
 
 from grammar_guard.cli import main
 from grammar_guard.cli.files import read_items
+from grammar_guard.cli.spelling import schema_warnings
 from grammar_guard.constraints.forms import Constraint
+from grammar_guard.constraints.options import marked
 from support.client import cases
 from support.models import tiny_llama3
+
+SCHEMA = {"type": "object", "properties": {"a": {"items": {"type": "string"}}}, "required": ["a"]}
+FORMAT = {"type": "json_schema", "json_schema": {"name": "n", "schema": SCHEMA}}
+TOOL = {"type": "function", "function": {"name": "f", "parameters": SCHEMA}}
+LARK = {"type": "grammar", "syntax": "lark", "definition": 'start: "a"'}
+PLAIN = Constraint("json_schema", json.dumps(SCHEMA))
+ARGUMENTS = Constraint("json_schema", json.dumps(marked(SCHEMA, tool=True)))
 
 
 def test_check_gives_every_constraint_case_its_due(tmp_path, capsys):
@@ -26,16 +36,86 @@ def test_check_gives_every_constraint_case_its_due(tmp_path, capsys):
 
 
 def test_check_prints_a_table(tmp_path, capsys):
-    (tmp_path / "set.json").write_text('{"type": "array", "uniqueItems": true}')
+    (tmp_path / "set.json").write_text('{"type": "array", "uniqueItems": true, "minitems": 1}')
     texts = {
         "regex": r"a<\|eot_id\|>|<\|python_tag\|>",
         "texts": ["a<|eot_id|>", "<|python_tag|>", "a"],
     }
     (tmp_path / "more.jsonl").write_text(json.dumps(texts))
     files = [str(tmp_path / name) for name in ("set.json", "more.jsonl")]
-    assert main(["check", "--model", str(tiny_llama3()), *files]) == 0
+    assert main(["check", "--model", str(tiny_llama3()), "--sample", "2", *files]) == 0
     table = capsys.readouterr().out
     assert "uniqueItems" in table and "2 ok, 1 masked" in table and "2 accepted, 0 refused" in table
+    assert 'warning: "minitems" at the root' in table and 'did you mean "minItems"?' in table
+    assert {*table.splitlines()[-2:]} <= {"a<|eot_id|>", "<|python_tag|>"}
+
+
+def test_check_fails_on_a_wrong_verdict_and_samples_valid_texts(tmp_path, capsys):
+    lines = [
+        {"regex": "yes|no", "accept": ["yes", "maybe"], "reject": ["no", "never"]},
+        {"json_schema": {"multipleOf": 7919, "type": "integer"}, "accept": ["1"], "reject": ["2"]},
+        {"response_format": FORMAT, "accept": ['{"a": ["x"]}'], "rejects": ["{}"]},
+    ]
+    path = tmp_path / "gate.jsonl"
+    path.write_text("\n".join(map(json.dumps, lines)))
+    assert main(["check", "--json", "--sample", "5", "--model", str(tiny_llama3()), str(path)]) == 1
+    words, numbers, objects = map(json.loads, capsys.readouterr().out.splitlines())
+    assert words["error"] == "accept[1] is masked: maybe; reject[0] can be returned: no"
+    assert numbers["error"] == "accept[0] fails the final check: 1"
+    assert all(int(text) % 7919 == 0 for text in numbers["samples"])
+    assert objects["ok"] and objects["warnings"] == [
+        '"rejects" has no effect; did you mean "reject"?'
+    ]
+    assert len(set(objects["samples"])) > 2 and len(objects["samples"]) == 5
+    for text in objects["samples"]:
+        jsonschema.validate(json.loads(text), SCHEMA)
+
+
+@pytest.mark.parametrize("suffix", [".json", ".jsonl"])
+@pytest.mark.parametrize(
+    ("content", "found"),
+    [
+        (FORMAT, [PLAIN]),
+        (FORMAT["json_schema"], [PLAIN]),
+        ({"type": "json_schema", "name": "n", "schema": SCHEMA}, [PLAIN]),
+        ({"type": "json_object"}, [Constraint("json_schema", '{"type": "object"}')]),
+        (TOOL, [ARGUMENTS]),
+        (TOOL["function"], [ARGUMENTS]),
+        ([TOOL, {"type": "web_search"}, {"name": "g", "input_schema": SCHEMA}], [ARGUMENTS] * 2),
+        ({"tools": [{"name": "f", "inputSchema": SCHEMA}]}, [ARGUMENTS]),
+        ({"type": "custom", "format": LARK}, [Constraint("ebnf", 'start: "a"')]),
+        ({"messages": [], "response_format": FORMAT, "tools": [TOOL]}, [PLAIN, ARGUMENTS]),
+        ({"input": "", "text": {"format": {"type": "json_schema", "schema": SCHEMA}}}, [PLAIN]),
+        ({"text": "", "sampling_params": {"json_schema": json.dumps(SCHEMA)}}, [PLAIN]),
+        ({"custom_id": "1", "body": {"guided_choice": ["a."]}}, [Constraint("regex", r"(?:a\.)")]),
+        ({"messages": [], "response_format": {"type": "text"}}, ["it holds no constraint"]),
+        ({"type": "json_schema", "name": "n"}, ["the format has no schema"]),
+    ],
+)
+def test_wrappers_are_opened(tmp_path, suffix, content, found):
+    path = tmp_path / f"a{suffix}"
+    path.write_text(json.dumps(content))
+    assert [item.constraint for item in read_items(str(path))] == found
+
+
+@pytest.mark.parametrize("name", ["schema", "tools", "messages", "parameters", "regex"])
+def test_a_schema_is_not_taken_for_a_wrapper(tmp_path, name):
+    text = json.dumps({"name": "n", name: SCHEMA, "properties": {name: SCHEMA}})
+    (tmp_path / "a.json").write_text(text)
+    assert [item.constraint.text for item in read_items(str(tmp_path / "a.json"))] == [text]
+
+
+def test_misspelt_keywords_are_named():
+    wrong = {"min_length": "minLength", "tpye": "type", "require": "required", "ref": "$ref"}
+    wrong |= {"propertys": "properties", "max": "maximum", "x-grammar-gaurd": "x-grammar-guard"}
+    right = {"title": "", "x-type": 1, "default": {"minlength": 1}, "properties": {"tpye": {}}}
+    schema = {"anyOf": [right, {"items": dict.fromkeys(wrong, 1)}]}
+    tag = {"type": "structural_tag", "format": {"type": "json_schema", "json_schema": schema}}
+    for kind, value in (("json_schema", schema), ("structural_tag", tag)):
+        warnings = list(schema_warnings(Constraint(kind, json.dumps(value))))
+        assert dict(warning.split('"')[1::2] for warning in warnings) == wrong
+        assert all("/anyOf/1/items " in warning for warning in warnings)
+    assert "any JSON" in next(schema_warnings(Constraint("json_schema", '{"age": "integer"}')))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -63,8 +143,10 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, newline):
         ("a.jsonl", b'{"regex": "a", "ebnf": "b"}', "exactly one"),
         ("a.jsonl", b'{"regex": 1}', "must be a string"),
         ("a.jsonl", b'{"regex": "a", "texts": "a"}', "list of strings"),
+        ("a.jsonl", b'{"regex": "a", "reject": [1]}', "reject must be a list of strings"),
+        ("a.jsonl", b'{"functions": [{}, {}], "accept": ["{}"]}', "needs one constraint"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_file_says_why(tmp_path, name, content, problem):
     (tmp_path / name).write_bytes(content)

@@ -27,16 +27,30 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, zero or more, not {text!r}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="grammar-guard")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    about = "Try constraints with the server's own code. Exits with 1 if any is refused."
+    about = "Try constraints with the server's own code. Exits with 1 if any is refused, "
+    about += "or if a text of its accept or reject list gets the wrong verdict."
     check = commands.add_parser("check", help=about, description=about)
     check.add_argument(
         "files", nargs="+", metavar="FILE", help=".json, .regex, .ebnf, .gbnf, .lark or .jsonl"
     )
     check.add_argument("--json", action="store_true", help="print one JSON line per constraint")
+    check.add_argument(
+        "--sample",
+        type=_count,
+        default=0,
+        metavar="N",
+        help="print N random texts that each allows",
+    )
     check.add_argument(
         "--constrained-json-disable-any-whitespace", action="store_true", help="as for the server"
     )

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         rehearsal = Rehearsal(compiler, tokenizer, vocab, settings)
         outcomes, shown = [], time.monotonic()
         for item in items:
-            outcomes.append(rehearsal.run(item))
+            outcomes.append(rehearsal.run(item, args.sample))
             if args.json:
                 print(json.dumps(asdict(outcomes[-1])), flush=True)
             if time.monotonic() - shown > _PROGRESS_SECONDS:
@@ -52,14 +52,15 @@ def run(args: argparse.Namespace) -> int:
                 print(f"Checked {len(outcomes)} of {len(items)}", file=sys.stderr)
     if not args.json:
         _print_table(outcomes)
+        _print_findings(outcomes)
     return 0 if all(outcome.ok for outcome in outcomes) else 1
 
 
 def _print_table(outcomes: list[Outcome]) -> None:
     rows = [("CONSTRAINT", "ENGINE", "COMPILE", "SLOWEST MASK", "TEXTS", "LEFT TO THE FINAL CHECK")]
     for outcome in outcomes:
-        if outcome.ok:
-            counts = Counter(outcome.texts)
+        if outcome.engine:
+            counts = Counter(outcome.texts + outcome.accept + outcome.reject)
             rows.append(
                 (
                     outcome.source,
@@ -75,10 +76,23 @@ def _print_table(outcomes: list[Outcome]) -> None:
     widths = [max(len(row[column]) for row in rows) for column in range(5)] + [0]
     for row in rows:
         _print("  ".join(map(str.ljust, row, widths)))
-    refused = [outcome for outcome in outcomes if not outcome.ok]
-    print(f"\n{len(outcomes) - len(refused)} accepted, {len(refused)} refused")
-    for outcome in refused:
-        _print(f"{outcome.source}: {outcome.error}")
+
+
+def _print_findings(outcomes: list[Outcome]) -> None:
+    refused = sum(not outcome.engine for outcome in outcomes)
+    wrong = sum(not outcome.ok for outcome in outcomes) - refused
+    counts = f"{len(outcomes) - refused} accepted, {refused} refused"
+    print(f"\n{counts}, {wrong} with a wrong verdict" if wrong else f"\n{counts}")
+    for outcome in outcomes:
+        if outcome.error:
+            _print(f"{outcome.source}: {outcome.error}")
+        for warning in outcome.warnings:
+            _print(f"{outcome.source}: warning: {warning}")
+    for outcome in outcomes:
+        if outcome.samples:
+            print()
+            for line in (f"Samples of {outcome.source}:", *outcome.samples):
+                _print(line)
 
 
 def _print(line: str) -> None:

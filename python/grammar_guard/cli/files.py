@@ -5,11 +5,14 @@ from __future__ import annotations
 import codecs
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from grammar_guard.cli.spelling import likely_name
+from grammar_guard.cli.wrappers import Found, constraint_of, is_tag, unwrapped
 from grammar_guard.constraints.forms import Constraint, Kind
+from grammar_guard.constraints.places import excerpt
 
 _KINDS: dict[str, Kind] = {
     ".json": "json_schema",
@@ -18,6 +21,7 @@ _KINDS: dict[str, Kind] = {
     ".gbnf": "ebnf",
     ".lark": "ebnf",
 }
+_TEXTS = ("texts", "accept", "reject")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -32,6 +36,9 @@ class Item:
     constraint: Constraint | str
     """A string says why there is none."""
     texts: tuple[str, ...] = ()
+    accept: tuple[str, ...] = ()
+    reject: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def read_items(name: str) -> Iterator[Item]:
@@ -49,12 +56,12 @@ def read_items(name: str) -> Iterator[Item]:
     if suffix == ".jsonl":
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
-                yield _read_line(f"{name}:{number}", line.removeprefix("\ufeff"))
+                yield from _read_line(f"{name}:{number}", line.removeprefix("\ufeff"))
     elif suffix == ".regex":  # An editor adds the last line breaks; a pattern would write `\n`.
         end = text.find("\n", len(text.rstrip()))
         yield Item(name, Constraint("regex", text if end < 0 else text[:end]))
-    elif suffix == ".json" and _is_tag(text):
-        yield Item(name, Constraint("structural_tag", text))
+    elif suffix == ".json":
+        yield from _read_json(name, text)
     else:
         yield Item(name, Constraint(_KINDS[suffix], text))
 
@@ -69,34 +76,50 @@ def _decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _is_tag(text: str) -> bool:
+def _read_json(source: str, text: str) -> list[Item]:
     try:
         value = json.loads(text)
+        found = None if is_tag(value) else unwrapped(value)
     except (ValueError, RecursionError):
-        return False  # The schema reader says what is wrong, and where.
-    return isinstance(value, dict) and (
-        value.get("type") == "structural_tag" or {"structures", "triggers"} <= value.keys()
-    )
+        value = found = None  # The schema reader says what is wrong, and where.
+    kind: Kind = "structural_tag" if is_tag(value) else "json_schema"
+    return _items(source, found or [("", Constraint(kind, text))])
 
 
-def _read_line(source: str, line: str) -> Item:
+def _read_line(source: str, line: str) -> list[Item]:
     try:
         record = json.loads(line)
+        fields: dict[str, Any] = record if isinstance(record, dict) else {}
+        kinds = [kind for kind in get_args(Kind) if fields.get(kind) is not None]
+        found: list[Found] | None = None if kinds else unwrapped(record)
     except json.JSONDecodeError as error:
-        return Item(source, f"the line is not JSON: {error.msg} at column {error.colno}")
+        return [Item(source, f"the line is not JSON: {error.msg} at column {error.colno}")]
     except (ValueError, RecursionError):
-        return Item(source, "the line is nested too deeply, or holds too long a number")
-    fields: dict[str, Any] = record if isinstance(record, dict) else {}
-    kinds = [kind for kind in get_args(Kind) if fields.get(kind) is not None]
-    if len(kinds) != 1:
-        return Item(source, f"the line must have exactly one of {', '.join(get_args(Kind))}")
-    texts = fields.get("texts")
-    texts = [] if texts is None else texts
-    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-        return Item(source, "texts must be a list of strings")
-    value = fields[kinds[0]]
-    if not isinstance(value, str):
-        if kinds[0] in ("regex", "ebnf"):
-            return Item(source, f"{kinds[0]} must be a string")
-        value = json.dumps(value)
-    return Item(source, Constraint(kinds[0], value), tuple(texts))
+        return [Item(source, "the line is nested too deeply, or holds too long a number")]
+    if len(kinds) == 1:
+        value = fields[kinds[0]]
+        found = unwrapped(value) if kinds[0] == "json_schema" else None
+        found = found or [("", constraint_of(kinds[0], value, kinds[0]))]
+    if not found:
+        wanted = f"exactly one of {', '.join(get_args(Kind))}, or be a request or a tool"
+        return [Item(source, f"the line must have {wanted}")]
+    texts: dict[str, Any] = {}
+    for name in _TEXTS:
+        given = [] if fields.get(name) is None else fields[name]
+        if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
+            return [Item(source, f"{name} must be a list of strings")]
+        if given and len(found) > 1:
+            return [Item(source, f"{name} needs one constraint, and the line has {len(found)}")]
+        texts[name] = tuple(given)
+    warnings = tuple(
+        f'"{excerpt(name)}" has no effect; did you mean "{likely}"?'
+        for name in fields
+        if name != "text" and (likely := likely_name(name, _TEXTS))
+    )
+    return [replace(item, warnings=warnings, **texts) for item in _items(source, found)]
+
+
+def _items(source: str, found: list[Found]) -> list[Item]:
+    if len(found) == 1:
+        return [Item(source, found[0][1])]
+    return [Item(f"{source}:{name}", constraint) for name, constraint in found]

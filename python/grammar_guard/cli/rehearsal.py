@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
 
+from grammar_guard import limits
 from grammar_guard.cli.files import Item
+from grammar_guard.cli.sampling import Sampler
+from grammar_guard.cli.spelling import schema_warnings
 from grammar_guard.constraints.forms import Constraint
+from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import GuardError
 from grammar_guard.request.bits import is_allowed
 from grammar_guard.request.ending import EndRules
@@ -31,6 +36,10 @@ class Outcome:
     final_check: tuple[str, ...] = ()
     compile_ms: float | None = None
     slowest_mask_ms: float | None = None
+    accept: list[Result] = field(default_factory=list)
+    reject: list[Result] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    samples: list[str] = field(default_factory=list)
 
 
 class Rehearsal:
@@ -44,32 +53,37 @@ class Rehearsal:
         self._vocab = vocab
         self._settings = settings
         self._mask = np.empty((1, vocab.words), np.int32)
+        self._sampler = Sampler(vocab)
         self._slowest = 0.0
 
-    def run(self, item: Item) -> Outcome:
+    def run(self, item: Item, samples: int = 0) -> Outcome:
         if not isinstance(item.constraint, Constraint):
             return Outcome(item.source, error=item.constraint)
+        outcome = Outcome(item.source, warnings=[*item.warnings, *schema_warnings(item.constraint)])
         try:
             prepared = self._compiler.submit(item.constraint).result()
         except GuardError as error:
-            return Outcome(item.source, error=error.detail)
+            outcome.error = error.detail
+            return outcome
         self._slowest = prepared.slowest_mask_seconds
-        texts = [self._walk(prepared, text) for text in item.texts]
-        return Outcome(
-            item.source,
-            ok=True,
-            texts=texts,
-            engine=prepared.engine,
-            final_check=prepared.deferred,
-            compile_ms=round(1000 * prepared.seconds, 3),
-            slowest_mask_ms=round(1000 * self._slowest, 3),
+        outcome.texts, outcome.accept, outcome.reject = (
+            [self._walk(prepared, text) for text in texts]
+            for texts in (item.texts, item.accept, item.reject)
         )
+        outcome.error = _wrong_verdicts(item, outcome)
+        outcome.ok = outcome.error is None
+        outcome.engine, outcome.final_check = prepared.engine, prepared.deferred
+        outcome.compile_ms = round(1000 * prepared.seconds, 3)
+        outcome.slowest_mask_ms = round(1000 * self._slowest, 3)
+        walks = (self._sample(prepared) for _ in range(samples * limits.SAMPLE_ATTEMPTS))
+        outcome.samples = list(islice((text for text in walks if text is not None), samples))
+        if len(outcome.samples) < samples:
+            found = len(outcome.samples)
+            outcome.warnings.append(f"only {found} random texts ended and passed the final check")
+        return outcome
 
     def _walk(self, prepared: Prepared, text: str) -> Result:
-        vocab = self._vocab
-        guard = GuardedMatcher(
-            prepared.compiled.matcher, EndRules(vocab, vocab.end_ids), self._settings
-        )
+        vocab, guard = self._vocab, self._guard(prepared)
         try:
             tokens = self._tokenize(text)
         except ValueError:  # No tokens spell it.
@@ -87,9 +101,27 @@ class Rehearsal:
             return "failed"
         if not walked:
             return "masked"
-        if prepared.check and self._compiler.check(prepared.check, text.encode()).exception():
-            return "failed"
-        return "ok"
+        return "ok" if self._passes(prepared, text.encode()) else "failed"
+
+    def _sample(self, prepared: Prepared) -> str | None:
+        """None for a walk that does not end, or whose text fails the final check."""
+        guard = self._guard(prepared)
+        while guard.end is None and len(guard.tokens) < limits.SAMPLE_TOKENS:
+            guard.fill(self._mask, 0)
+            token = None if guard.error else self._sampler.pick(self._mask[0], len(guard.tokens))
+            if token is None:
+                return None
+            guard.accept(token)
+        data = b"".join(self._vocab.pieces[token] for token in guard.tokens[: guard.end])
+        is_reply = guard.end is not None and self._passes(prepared, data)
+        return data.decode(errors="replace") if is_reply else None
+
+    def _guard(self, prepared: Prepared) -> GuardedMatcher:
+        ends = EndRules(self._vocab, self._vocab.end_ids)
+        return GuardedMatcher(prepared.compiled.matcher, ends, self._settings)
+
+    def _passes(self, prepared: Prepared, reply: bytes) -> bool:
+        return not (prepared.check and self._compiler.check(prepared.check, reply).exception())
 
     def _take(self, guard: GuardedMatcher, token: int) -> bool:
         started = time.perf_counter()
@@ -106,3 +138,15 @@ class Rehearsal:
         pieces = [self._vocab.pieces[token] for token in tokens if token < self._vocab.size]
         # A tokenizer may normalize the text, or put a space before it.
         return tokens if b"".join(pieces) == data else self._vocab.spell(data)
+
+
+def _wrong_verdicts(item: Item, outcome: Outcome) -> str | None:
+    why = {"masked": "is masked", "failed": "fails the final check", "ok": "can be returned"}
+    lists = ("accept", item.accept, outcome.accept), ("reject", item.reject, outcome.reject)
+    wrong = (
+        f"{name}[{index}] {why[result]}: {excerpt(text)}"
+        for name, texts, results in lists
+        for index, (text, result) in enumerate(zip(texts, results, strict=True))
+        if (result == "ok") != (name == "accept")
+    )
+    return "; ".join(wrong) or None

@@ -7,7 +7,16 @@ from decimal import Decimal
 from typing import Any
 
 from grammar_guard.constraints.options import KEYWORD, MARK, UNSTATED, Options, stated_options
-from grammar_guard.constraints.schema.model import IN_PLACE, NESTED, Schema, is_number
+from grammar_guard.constraints.schema.model import (
+    COUNTS,
+    DEPENDENCIES,
+    IN_PLACE,
+    KEYWORDS,
+    NESTED,
+    NUMBERS,
+    Schema,
+    is_number,
+)
 from grammar_guard.constraints.schema.references import Location, References, Resource
 from grammar_guard.constraints.schema.source import child, place, refuse, shown
 from grammar_guard.errors import Cause, GuardError, over_limit
@@ -15,15 +24,9 @@ from grammar_guard.settings import Settings
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
-_COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minContains", "maxContains"}
-_COUNTS |= {"minProperties", "maxProperties"}
-_NUMBERS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _MAPS = {"properties", "patternProperties"}
 _REFERENCES = {"$ref": "$ref", "$dynamicRef": "$dynamicRef", "$recursiveRef": "$dynamicRef"}
-_DEPENDENCIES = {"dependencies", "dependentRequired", "dependentSchemas"}
-_OTHERS = {"type", "enum", "const", "required", "pattern", "format", "uniqueItems"}
-_KNOWN = IN_PLACE | NESTED | _COUNTS | _NUMBERS | _DEPENDENCIES | _OTHERS | {*_REFERENCES}
 _LARGEST_EXPONENT = 1000
 
 Scope = tuple[tuple[str, Location], ...]
@@ -94,17 +97,17 @@ class Document:
             source = {"$ref": source["$ref"]}
         for name, value in source.items():
             # Serializers write null for a field that is not set.
-            if name not in _KNOWN or (value is None and name != "const"):
+            if name not in KEYWORDS or (value is None and name != "const"):
                 continue
             if name in _REFERENCES:
                 out[_REFERENCES[name]] = self._target(name, value, at)
-            elif name in _DEPENDENCIES:
+            elif name in DEPENDENCIES:
                 self._read_dependencies(out, name, value, at)
             elif name in IN_PLACE or name in NESTED:
                 self._read_subschemas(out, name, value, at)
-            elif name in _COUNTS:
+            elif name in COUNTS:
                 out[name] = _count(name, value, at.pointer)
-            elif name in _NUMBERS:
+            elif name in NUMBERS:
                 _read_number(out, name, source, at.pointer)
             else:
                 self._read_other(out, name, value, at.pointer)

@@ -60,6 +60,23 @@ NESTED = frozenset(
     {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"}
     | {"propertyNames", "prefixItems", "items", "unevaluatedItems", "contains"}
 )
+COUNTS = frozenset(
+    f"{end}{what}"
+    for end in ("min", "max")
+    for what in ("Length", "Items", "Contains", "Properties")
+)
+NUMBERS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+DEPENDENCIES = frozenset({"dependencies", "dependentRequired", "dependentSchemas"})
+KEYWORDS = frozenset(
+    {"type", "enum", "const", "required", "pattern", "format", "uniqueItems", "$recursiveRef"}
+).union(IN_PLACE, NESTED, COUNTS, NUMBERS, DEPENDENCIES)
+"""Those that constrain a value by themselves, in any draft."""
+
+BY_NAME = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+"""Keywords whose value maps names to schemas."""
+HOLDS_SCHEMAS = IN_PLACE | NESTED | BY_NAME | {"additionalItems"}
 
 
 def joined(*terms: Term) -> Term:

@@ -8,15 +8,12 @@ from typing import Any
 from urllib.parse import unquote, urljoin
 
 from grammar_guard.constraints.options import MARK
-from grammar_guard.constraints.schema.model import IN_PLACE, NESTED
+from grammar_guard.constraints.schema.model import BY_NAME, HOLDS_SCHEMAS
 from grammar_guard.constraints.schema.source import child, place, refuse
 from grammar_guard.errors import Cause, GuardError
 
 _ROOT_URI = "https://schema.invalid/root"
-_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_BY_NAME |= {"$defs", "definitions"}
 _HOLDS_DATA = {"enum", "const", "default", "examples"}
-_HOLDS_SCHEMAS = IN_PLACE | NESTED | _BY_NAME | {"additionalItems"}
 _TOOL = re.compile(r"/items(/anyOf/\d+)?/properties/parameters")
 """SGLang wraps a tool's schema here for a required call, and leaves its pointers unchanged."""
 _RECURSIVE_ANCHOR = ""
@@ -107,11 +104,11 @@ class References:
                 continue
             resource = self._register(value, pointer, resource)
             for name, held in value.items():
-                if name in _BY_NAME and isinstance(held, dict):
+                if name in BY_NAME and isinstance(held, dict):
                     here = child(pointer, name)
                     pending += [(v, child(here, k), resource) for k, v in held.items()]
                 elif isinstance(held, dict | list) and name not in _HOLDS_DATA:
-                    queue = pending if name in _HOLDS_SCHEMAS else doubtful
+                    queue = pending if name in HOLDS_SCHEMAS else doubtful
                     queue.append((held, child(pointer, name), resource))
 
     def _register(self, value: dict[str, Any], pointer: str, resource: Resource) -> Resource:
