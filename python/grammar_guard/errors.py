@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+import traceback
 from enum import Enum
 from http import HTTPStatus
+
+logger = logging.getLogger("grammar_guard")
 
 
 class Cause(Enum):
@@ -30,6 +34,10 @@ class Cause(Enum):
             return HTTPStatus.INTERNAL_SERVER_ERROR
         return HTTPStatus.BAD_REQUEST
 
+    def is_worth_retrying(self, same_tokens: bool) -> bool:
+        """`same_tokens` says that the request would sample the same reply again."""
+        return not same_tokens if self is Cause.FINAL_CHECK else self.status != 400
+
 
 _SERVER_FAULTS = {Cause.REJECTED_TOKEN, Cause.BAD_LOGITS, Cause.BAD_TOKEN_ID, Cause.INTERNAL}
 
@@ -49,6 +57,10 @@ class GuardError(Exception):
     def __str__(self) -> str:
         return self.detail
 
+    def message(self, kind: str | None = None) -> str:
+        """What the client reads. `kind` is that of the constraint, or the field that holds it."""
+        return f"[{self.cause.value}{f' in {kind}' if kind else ''}] {self.detail}"
+
 
 def over_limit(what: str, setting: str, value: float) -> GuardError:
     """The refusal for passing a limit. `setting` is a field of `Settings`."""
@@ -56,7 +68,9 @@ def over_limit(what: str, setting: str, value: float) -> GuardError:
 
 
 def as_guard_error(error: BaseException) -> GuardError:
-    """Any other exception is our fault. Its text may quote the constraint, so it is left out."""
+    """Any other exception is our fault, and is logged without its text, which may quote a user."""
     if isinstance(error, GuardError):
         return error
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("Grammar Guard: internal error. Traceback:\n%s%s", frames, type(error).__name__)
     return GuardError(Cause.INTERNAL, f"the grammar backend failed with {type(error).__name__}")

@@ -10,6 +10,20 @@ from typing import Final
 # The sandbox.
 TRIAL_MASKS: Final = 8
 """Masks that a worker builds for a new constraint before the scheduler gets it."""
+QUICK_JOB_CPU_SECONDS: Final = 0.25
+"""CPU time after which a job counts as slow. Slow jobs may hold only half of the workers."""
+QUICK_JOB_WALL_SECONDS: Final = 2.0
+"""The same, on the clock."""
+HUNG_WORKER_SECONDS: Final = 10.0
+"""Time on the clock, beyond its job's limit of CPU time, after which a worker is taken as hung."""
+POOL_TICK_SECONDS: Final = 0.05
+"""How often running jobs are held against these limits."""
+JOBS_PER_WORKER: Final = 500
+"""Jobs after which a worker is replaced, which returns the memory that its allocator has kept."""
+CACHE_ENTRY_BYTES: Final = 1024
+"""What a cached constraint counts for besides its text and grammar. It bounds their number."""
+PRELOAD_PADDING: Final = 16
+"""How many times longer than any preloaded JSON a text may be, and still be compared with them."""
 
 # Regexes, grammars and tags.
 
@@ -40,3 +54,7 @@ SAMPLE_ATTEMPTS: Final = 10
 """Random walks for each text that is asked for. Some do not end, or fail the final check."""
 
 # Requests.
+IDLE_WAIT_SECONDS: Final = 0.002
+"""How long a scheduler with nothing to run waits for a compile or a check, in each turn."""
+MAX_TEMPERATURE: Final = 1e30
+"""Above float32's range a temperature is infinite, and a masked logit divided by it is NaN."""

@@ -34,6 +34,9 @@ class Metrics:
         self.requests = series(
             "Counter", "requests", "Constrained requests admitted.", "kind", "engine"
         )
+        self.replies = series(
+            "Counter", "replies", "Admitted constrained requests that ended.", "finish_reason"
+        )
         self.failures = series("Counter", "failures", "Requests ended with an error.", "cause")
         self.compile_seconds = series(
             "Histogram",
@@ -56,3 +59,5 @@ class Metrics:
         self.worker_restarts = series("Counter", "worker_restarts", "Workers that died or overran.")
         for cause in Cause:  # So that `increase()` sees the first failure.
             self.failures.labels(cause.value)
+        for reason in ("stop", "length", "abort"):
+            self.replies.labels(reason)

@@ -51,8 +51,12 @@ class Settings:
     """CPU time for a worker to run the final check of one reply."""
     worker_memory_mb: int = 2048
     """Memory that a worker may take beyond its size when idle."""
-    max_pending: int = 512
+    max_pending: int = 65_536
     """Distinct constraints waiting to be compiled."""
+    max_pending_mb: int = 256
+    """The text of those constraints."""
+    preload: str = ""
+    """Files of constraints that are compiled at start-up and kept, with `,` or `:` between."""
     failure_memory: int = 1024
     """Later constrained requests for which a failed compile is remembered."""
 
@@ -90,6 +94,8 @@ def _parse(name: str, text: str, kind: type) -> float | str:
         if (order := text.strip().lower()) not in get_args(KeyOrder):
             raise ValueError(f"{name} must be one of {', '.join(get_args(KeyOrder))}, not {text!r}")
         return order
+    if kind is str:
+        return text
     if kind is bool:
         if text.strip().lower() not in _SWITCH:
             raise ValueError(f"{name} must be on or off, not {text!r}")

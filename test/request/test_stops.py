@@ -27,13 +27,36 @@ def test_every_occurrence_is_found_once_and_can_be_trimmed_at(seed):
         length += rng.randint(1, 3)
         stops += watching.scan(tokens, length)
 
+    kept = [stop for stop in stops if stop.is_kept]
+    stops = [stop for stop in stops if not stop.is_kept]
     text = text_of(tokens).decode()
     places = [place for place in range(len(text)) if text.startswith(string, place)]
     wanted = [text[: place + len(string) * keep] for place in places]
     assert [(text_of(tokens[: s.whole_tokens]) + s.part).decode() for s in stops] == wanted
     assert [stop.from_end is None for stop in stops] == [i == 0 for i in range(len(stops))]
-    for stop, kept in list(zip(stops, wanted, strict=True))[1:]:
-        assert trim(text_of(tokens[: stop.length]).decode(), string, stop.from_end, keep) == kept
+    for stop, left in list(zip(stops, wanted, strict=True))[1:]:
+        assert trim(text_of(tokens[: stop.length]).decode(), string, stop.from_end, keep) == left
+    trimmed = [trim(text_of(tokens[: s.length]).decode(), string, s.from_end, True) for s in kept]
+    assert trimmed == ([] if keep else [left + string for left in wanted])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_undecided_means_that_the_text_ends_in_the_start_of_a_string(seed):
+    rng = random.Random(seed)
+    string = "".join(rng.choices("aab", k=rng.randint(1, 6)))
+    tokens, watching = rng.choices([0, 0, 1], k=60), scanner([string], keep_stop=True)
+    for length in range(1, len(tokens)):
+        text, stops = text_of(tokens[:length]).decode(), watching.scan(tokens, length)
+        assert bool(stops) == text.endswith(string)
+        assert watching.is_undecided() == any(
+            text.endswith(string[:n]) for n in range(1, len(string))
+        )
+
+
+def test_a_long_stop_string_costs_only_what_the_text_has_matched():
+    watching = scanner(["a" * 1_000_000])
+    assert watching.scan([0] * 50, 50) == [] and watching.is_undecided()
+    assert [len(search._borders) for search in watching._searches.values()] == [51]
 
 
 def test_a_regex_stops_once_at_each_match_and_trims_nothing():

@@ -81,6 +81,26 @@ def test_the_least_recently_used_goes_first_and_sizes_are_agreed():
         assert cache.size_bytes <= 1 << 20
 
 
+def test_waiting_text_is_bounded_in_bytes_and_frees_its_room():
+    cache, (first, second) = (
+        rank(max_pending_mb=1),
+        (Constraint("regex", c * 300_000) for c in "éü"),
+    )
+    assert cache.look_up(first) is None
+    assert "GRAMMAR_GUARD_MAX_PENDING_MB=1" in cache.look_up(second).refusal.detail
+    cache.keep_only(())
+    assert cache.look_up(second) is cache.look_up(A) is None
+
+
+def test_a_pinned_schema_outlives_a_flush_and_is_found_in_any_layout():
+    cache, prepared = rank(cache_mb=0), object()
+    cache.pin(Constraint("json_schema", '{\n  "enum": ["é", 0.1]\n}'), prepared)
+    cache.clear()
+    assert cache.look_up(Constraint("json_schema", r'{"enum":["\u00e9",0.1]}')).prepared is prepared
+    assert cache.look_up(Constraint("json_schema", '{"enum":["é",0.10000000000000001]}')) is None
+    assert cache.look_up(Constraint("regex", '{"enum":["é",0.1]}')) is None
+
+
 def test_limits_refuse_at_once_by_name():
     cache = rank(max_pending=1, max_constraint_bytes=5)
     cache.look_up(A)

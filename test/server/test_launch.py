@@ -44,6 +44,7 @@ import torch
 from sglang.srt.plugins import load_plugins
 
 load_plugins()
+from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 from sglang.srt.speculative.spec_utils import GrammarTree, build_grammar_vocab_mask
 
 from grammar_guard.constraints.forms import Constraint, JsonStyle
@@ -56,6 +57,7 @@ from grammar_guard.vocab import Vocabulary
 
 vocab = Vocabulary([b"a", b"b", b"c", b"<e>"], [3])
 state = start_runtime(Nursery(), vocab, JsonStyle())
+state.scheduler = SimpleNamespace(spec_algorithm=SpeculativeAlgorithm.DFLASH)
 constraint = Constraint("regex", "ab|c")
 compiled = state.compiler.submit(constraint).result().compiled
 guard = GuardedMatcher(compiled.matcher, EndRules(vocab, [3]), state.settings)
@@ -71,6 +73,9 @@ mask = build_grammar_vocab_mask(
 logits = torch.zeros(8, 4)
 mask.apply(logits)
 print(*("".join(t for t, x in zip("abce", row) if x == 0) for row in logits))
+logits[6, 1] = float("nan")
+mask.apply(logits)
+print({index: (fault.offset, fault.cause.value) for index, fault in state.step.read().items()})
 """
 
 
@@ -98,6 +103,7 @@ def test_a_bad_setting_stops_sglang_serve():
     assert done.returncode == 1 and "cannot start: GRAMMAR_GUARD_WORKERS" in done.stderr
 
 
-def test_the_tree_hook_of_0_5_23():
+def test_the_tree_hook_of_0_5_23_and_its_faults_under_dflash():
     done = run(python_of("0.5.23"), "-c", OLD_TREE_HOOK)
-    assert done.stdout.endswith("abce abce abce abce ac b abce e\n"), done.stderr
+    masks, faults = "abce abce abce abce ac b abce e", {1: (2, "bad_logits")}
+    assert done.stdout.endswith(f"{masks}\n{faults}\n"), done.stderr

@@ -32,6 +32,8 @@ def test_case(server, case):
         ({"regex": "a;b;(c{9})?", "stop": ";", "no_stop_trim": True}, "a;b;", ";"),
         ({"regex": "x END y( END zzz)?", "stop": " END"}, "x END y", " END"),
         ({"regex": "x END y( END zzz)?", "stop_regex": " END"}, "x END y", " END"),
+        ({"regex": r"(one line\n)+", "stop": "\n"}, "one line\n", "\n"),
+        ({"regex": "a;b;(c{9};)*", "stop": ";"}, "a;b;", ";"),
         ({"regex": "1a2(b{9})?", "stop_regex": r"\d"}, None, None),
     ],
 )
@@ -90,7 +92,14 @@ def test_an_end_token_that_closes_the_grammar_is_sampled_and_returned(server):
     params = GREEDY | {"ebnf": 'root ::= [a-z]{3} "<|eot_id|>"', "logit_bias": {EOT: 100}}
     reply = generate(server, params)
     assert_valid(reply, params, r"[a-z]{3}<\|eot_id\|>")
-    assert reply.ids[-1] == EOT
+    assert reply.ids[-1] == EOT and reply.meta["finish_reason"] == {"type": "stop", "matched": EOT}
+
+
+@pytest.mark.parametrize("constraint", [{"regex": "a"}, {}], ids=["constrained", "plain"])
+def test_a_stop_regex_that_parses_but_does_not_compile_is_refused(server, constraint):
+    for pattern in ("(?t)a*", "(?<=a|bc)d"):
+        reply = generate(server, constraint | {"stop_regex": pattern})
+        assert reply.status == 400 and "stop_regex" in reply.error
 
 
 @pytest.mark.parametrize("temperature", [1e-45, 1e-6, 1e300])

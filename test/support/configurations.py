@@ -16,6 +16,7 @@ CRAMPED = ["--max-total-tokens", 2400, "--chunked-prefill-size", 64, "--enable-m
 PARSERS = ["--reasoning-parser", "qwen3", "--tool-call-parser", "llama3"]
 # Each character of a whitespace run can be a step. The 0.5.23 server keeps the default bound.
 TERSE = {"GRAMMAR_GUARD_MAX_WHITESPACE": "8"}
+PRELOADED = Path(__file__).with_name("preloaded.json")
 
 
 def _other_architectures():
@@ -77,5 +78,6 @@ def named_server(name):
     if name == "default":
         return ScriptedServer()
     env = ONLY_LLAMA | ({"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV)
+    env["GRAMMAR_GUARD_PRELOAD"] = str(PRELOADED)
     python, env = (python_of(name), env) if name == "0.5.23" else (sys.executable, env | TERSE)
     return Server(tiny_llama3(), [*FLAGS[name](), "--enable-metrics"], env, python=python)

@@ -12,10 +12,11 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_serving
 
 from grammar_guard.constraints.forms import Constraint, JsonStyle, Kind
+from grammar_guard.errors import Cause, GuardError
 from grammar_guard.host import runtime
 from grammar_guard.host.grammar import MaskOperations
 from grammar_guard.host.reasoning import Answer, set_token_filter
-from grammar_guard.host.runtime import Runtime, logger
+from grammar_guard.host.runtime import Runtime
 from grammar_guard.matcher.protocol import Bitmask
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
@@ -23,6 +24,9 @@ from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
 from grammar_guard.step.batch import MaskBuilder
 from grammar_guard.vocab import Vocabulary
+
+NAME = "xgrammar"
+"""SGLang writes tags for automatic tool calls only for a backend of this name."""
 
 Key = tuple[str, str]
 
@@ -70,7 +74,9 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
         set_token_filter(vocab_mask, *args, **kwargs)
 
     def reset(self) -> None:
-        self.runtime.cache.clear()
+        if not self.runtime.updates_weights:
+            self.runtime.cache.clear()
+            self.runtime.metrics.cache_bytes.set(0)
 
 
 class GuardReasoner(ReasonerGrammarBackend):
@@ -81,8 +87,7 @@ class GuardReasoner(ReasonerGrammarBackend):
 
 
 def register() -> None:
-    # SGLang writes tags for automatic tool calls only for a backend of this name.
-    register_grammar_backend("xgrammar", _create)
+    register_grammar_backend(NAME, _create)
 
 
 def start_runtime(nursery: Nursery, vocab: Vocabulary, style: JsonStyle) -> Runtime:
@@ -109,7 +114,8 @@ def _create(
         if serving.enable_strict_thinking:
             raise
         # As in stock SGLang, plain requests are still served.
-        logger.warning("Grammar Guard: constraints will be refused for this tokenizer: %s", error)
+        detail = f"the model's tokenizer cannot serve constraints: {error}"
+        runtime.unavailable = GuardError(Cause.UNSUPPORTED, detail)
         return None
     style = JsonStyle(
         any_whitespace=not serving.constrained_json_disable_any_whitespace,

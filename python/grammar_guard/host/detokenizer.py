@@ -9,6 +9,8 @@ from grammar_guard.request.stops import trim
 
 FROM_END = "grammar_guard_from_end"
 """The key under which a finish reason carries `Stop.from_end` this far."""
+KEEP = "grammar_guard_keep"
+"""The key that says that the matched string or token is part of the reply."""
 
 
 def trim_matched_stop(
@@ -18,6 +20,10 @@ def trim_matched_stop(
     finished_reason: dict[str, Any] | None,
     no_stop_trim: bool,
 ) -> Any:
-    if finished_reason and FROM_END in finished_reason and isinstance(output, str):
-        return trim(output, finished_reason["matched"], finished_reason.pop(FROM_END), no_stop_trim)
-    return original(manager, output, finished_reason, no_stop_trim)
+    reason = finished_reason or {}
+    if not isinstance(output, str):  # A reply's ids are trimmed first, and then its text.
+        return original(manager, output, finished_reason, no_stop_trim or KEEP in reason)
+    keep = reason.pop(KEEP, no_stop_trim)
+    if FROM_END in reason:
+        return trim(output, reason["matched"], reason.pop(FROM_END), keep)
+    return original(manager, output, finished_reason, keep)

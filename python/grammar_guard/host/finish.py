@@ -10,10 +10,12 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from sglang.srt.runtime_context import get_serving
+
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.host import release, runtime
-from grammar_guard.host.detokenizer import FROM_END
+from grammar_guard.host.detokenizer import FROM_END, KEEP
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.sampling import FAULTS
@@ -33,24 +35,52 @@ class _StopAt(finish_reasons.FINISH_MATCHED_STR):
     def __init__(self, stop: Stop) -> None:
         super().__init__(stop.matched)
         self._extra = {} if stop.from_end is None else {FROM_END: stop.from_end}
+        self._extra |= {KEEP: True} if stop.is_kept else {}
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | self._extra
 
 
-def abort_reason(state: Runtime, rid: str, constraint: Constraint | None, error: GuardError) -> Any:
+class _KeptToken(finish_reasons.FINISH_MATCHED_TOKEN):
+    """An end token that the constraint spells, and that the detokenizer must not trim."""
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {KEEP: True}
+
+
+def abort_reason(
+    state: Runtime | None, rid: str, constraint: Constraint | None, error: GuardError
+) -> Any:
     status = error.cause.status
     kind = "BadRequestError" if status < 500 else "InternalServerError"
-    return finish_reasons.FINISH_ABORT(state.report(rid, constraint, error), status, kind)
+    message = error.message() if state is None else state.report(rid, constraint, error)
+    return finish_reasons.FINISH_ABORT(message, status, kind)
 
 
-def refuse(state: Runtime, req: Any, constraint: Constraint, error: GuardError) -> None:
+def refuse(
+    state: Runtime | None, req: Any, constraint: Constraint | None, error: GuardError
+) -> None:
     """Ends a request before it has run."""
     reason = abort_reason(state, req.rid, constraint, error)
     # SGLang logs this message, and the detail may quote the constraint.
-    req.set_finish_with_abort(f"Refused constraint {constraint.digest}")
+    req.set_finish_with_abort(f"Refused constraint {constraint.digest if constraint else ''}")
     req.to_finish = reason
     req.finished_len = 0  # It still passes through a prefill, whose token is nobody's.
+
+
+def reset_for_retract(original: Callable[..., None], req: Any) -> None:
+    """Starts the grammar again where SGLang drops the output, as it does for `input_embeds`."""
+    original(req)
+    grammar = req.grammar
+    if req.output_ids or not isinstance(grammar, RequestGrammar) or not grammar.guard.tokens:
+        return
+    grammar.restart()
+    if req.send_token_offset and grammar.constraint is not None:
+        # The client would get the start of one reply and the end of another.
+        error = GuardError(Cause.BUSY, "the request was retracted, and its reply cannot go on")
+        req.to_finish = req.to_finish or abort_reason(
+            runtime.active, req.rid, grammar.constraint, error
+        )
 
 
 def process_batch_result(
@@ -135,10 +165,10 @@ def _finish_constrained(
             break
     if reason is None and ended:
         assert guard.end is not None
-        token, is_text = ids[guard.end], guard.end_is_text
-        # SGLang trims an id that it is given alone, but not one in a list.
-        listed = is_text and not req.sampling_params.no_stop_trim
-        reason = finish_reasons.FINISH_MATCHED_TOKEN([token] if listed else token)
+        is_text = guard.end_is_text
+        reason = _end_reason(
+            state, ids[guard.end], is_text and not req.sampling_params.no_stop_trim
+        )
         length = guard.end + (is_text or not grammar.hides_end)
         if grammar.check is not None:
             answer = guard.answer(guard.end + is_text)
@@ -154,7 +184,15 @@ def _finish_constrained(
     elif reason is not None:
         req.finished_reason, req.finished_len = reason, length
         if answer is not None and grammar.check is not None:
-            grammar.unchecked = _text_of(state, answer)
+            grammar.unchecked = grammar.beginning.answer + _text_of(state, answer)
+
+
+def _end_reason(state: Runtime, token: int, is_kept: bool) -> Any:
+    if is_kept and not state.has_detokenizer:  # SGLang trims an id, but not a list of them.
+        return finish_reasons.FINISH_MATCHED_TOKEN([token])
+    if is_kept and not get_serving().skip_tokenizer_init:
+        return _KeptToken(token)
+    return finish_reasons.FINISH_MATCHED_TOKEN(token)
 
 
 def _answer_at(state: Runtime, grammar: RequestGrammar, stop: Stop) -> list[int] | None:

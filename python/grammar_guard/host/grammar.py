@@ -9,6 +9,7 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
 import grammar_guard_kernel as kernel
 from grammar_guard.constraints.forms import Constraint
+from grammar_guard.request.beginning import Beginning
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.request.stops import StopScanner
 
@@ -51,6 +52,7 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         stops: StopScanner | None = None,
         check: bytes | None = None,
         hides_end: bool = False,
+        beginning: Beginning | None = None,
     ) -> None:
         super().__init__()
         self.guard = guard
@@ -60,6 +62,9 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         self.check = check
         self.hides_end = hides_end
         """Whether a control token that ends the reply has to be left out of it."""
+        self.beginning = beginning or Beginning()
+        self.is_counted = False
+        """Whether the metrics have its finish reason."""
         self.unchecked: bytes | None = None
         """The finished answer, until it goes to its final check."""
         self.current_token: int | None = None
@@ -77,6 +82,11 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         self._given = max(self._given - k, 0)
         self.guard.rollback(len(self.guard.tokens) - self._given)
         self.current_token = self.guard.tokens[-1] if self._given else None
+
+    def restart(self) -> None:
+        self.rollback(self._given)
+        if self.stops is not None:
+            self.stops.restart()
 
     def is_terminated(self) -> bool:
         return self.guard.end is not None and self.guard.end < self._given

@@ -11,11 +11,20 @@ from transformers import GenerationConfig
 from grammar_guard.host import release
 from grammar_guard.vocab import Vocabulary
 
+loaders: Any = importlib.import_module(release.HF_LOADERS)
+
+
+def load_tokenizer(path: str, **options: Any) -> Any:
+    tokenizer = loaders.get_tokenizer(path, **options)
+    # Given a config and no tokenizer files, transformers may make one with no vocabulary.
+    if len(tokenizer) <= len(getattr(tokenizer, "all_special_ids", ())) + 1:
+        raise ValueError(f"{path} has no tokenizer files")
+    return tokenizer
+
 
 def load_vocabulary(model: str, trust_remote_code: bool = False) -> tuple[Any, Vocabulary]:
     """A folder with only a tokenizer will do."""
-    loaders: Any = importlib.import_module(release.HF_LOADERS)
-    tokenizer = loaders.get_tokenizer(model, trust_remote_code=trust_remote_code)
+    tokenizer = load_tokenizer(model, trust_remote_code=trust_remote_code)
     size, configs = len(tokenizer), []
     with contextlib.suppress(OSError, ValueError):
         configs.append(loaders.get_config(model, trust_remote_code=trust_remote_code))

@@ -58,8 +58,9 @@ def enqueue(manager: Any, req: Any) -> None:
 
 def dequeue(manager: Any, reqs: list[Any]) -> None:
     """From 1.0 on, the scheduler itself moves the requests that it is handed."""
-    if not _IS_1_0:
-        manager.grammar_queue = [req for req in manager.grammar_queue if req not in reqs]
+    if reqs and not _IS_1_0:
+        gone = set(reqs)
+        manager.grammar_queue = [req for req in manager.grammar_queue if req not in gone]
 
 
 # The hooks of 0.5.23.
@@ -94,7 +95,11 @@ def _build_tree_mask(
         barrier()
     sampling_info.grammar_mask = None  # The prefill's would be applied instead.
     # Here the mask is the last stage before verification.
-    return sampling.verify_mask(grammars, tree, device, is_last_stage=True)
+    mask = sampling.verify_mask(grammars, tree, device, is_last_stage=True)
+    # DFlash and DSpark accept one chain for each request, and not through `eagle_sample`.
+    if mask.state.scheduler.spec_algorithm.is_dflash_family():
+        mask.chains = len(reqs)
+    return mask
 
 
 def _eagle_sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -11,13 +11,12 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from types import SimpleNamespace
 from typing import Any
 
+from grammar_guard import limits
 from grammar_guard.errors import as_guard_error
-from grammar_guard.host import runtime
+from grammar_guard.host import runtime, sessions
 from grammar_guard.host.finish import abort_reason
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import HeldReply, Runtime
-
-_IDLE_WAIT_SECONDS = 0.002
 
 
 def stream_output(
@@ -38,8 +37,10 @@ def stream_output(
             if not may_stop and grammar.guard.error is None:
                 now.append(req)
         elif (held := _start_check(state, streamer, req, grammar)) is None:
+            _count(state, req, grammar)
             now.append(req)
         else:
+            grammar.is_counted = True  # Once its check is done.
             streamer.send_to_detokenizer = SimpleNamespace(send_output=held.messages.append)
             try:
                 original(streamer, [req], *args, **kwargs)
@@ -61,7 +62,7 @@ def stay_awake(original: Callable[..., None], scheduler: Any) -> None:
     if state is None or not state.held:
         original(scheduler)
     else:
-        wait([held.check for held in state.held], _IDLE_WAIT_SECONDS, FIRST_COMPLETED)
+        wait([held.check for held in state.held], limits.IDLE_WAIT_SECONDS, FIRST_COMPLETED)
         _send_checked(state)
 
 
@@ -69,11 +70,19 @@ def _start_check(
     state: Runtime, streamer: Any, req: Any, grammar: RequestGrammar
 ) -> HeldReply | None:
     reply, grammar.unchecked = grammar.unchecked, None
-    if reply is None or grammar.check is None or grammar.constraint is None or not state.reports:
+    if reply is None or grammar.check is None or grammar.constraint is None:
         return None
-    check = state.compiler.check(grammar.check, reply)
+    in_session = sessions.is_streaming_turn(req)
+    # Each pipeline stage has its own copy of a session.
+    checks_here = state.ranks.leads if in_session else state.reports
+    check = state.compiler.check(grammar.check, reply) if checks_here else None
+    if in_session:
+        sessions.note_check(req, check)
+    if check is None or not state.reports:
+        return None
     if state.has_detokenizer:
-        return HeldReply(req.rid, grammar.constraint, check, streamer.send_to_detokenizer)
+        finish = req.finished_reason.to_json()["type"]
+        return HeldReply(req.rid, grammar.constraint, finish, check, streamer.send_to_detokenizer)
     # The Rust frontend takes no message that could be held.
     if (error := check.exception()) is not None:
         req.finished_reason = abort_reason(
@@ -82,10 +91,19 @@ def _start_check(
     return None
 
 
+def _count(state: Runtime, req: Any, grammar: RequestGrammar) -> None:
+    # With `n` above 1, SGLang first sends a request for no tokens, to cache the prompt.
+    is_reply = grammar.constraint is not None and req.sampling_params.max_new_tokens
+    if is_reply and state.reports and not grammar.is_counted:
+        state.metrics.replies.labels(req.finished_reason.to_json()["type"]).inc()
+    grammar.is_counted = True
+
+
 def _send_checked(state: Runtime) -> None:
     for held in [held for held in state.held if held.check.done()]:
         state.held.remove(held)
         error = held.check.exception()
+        state.metrics.replies.labels(held.finish_reason if error is None else "abort").inc()
         for message in held.messages:
             if error is not None:
                 reason = abort_reason(state, held.rid, held.constraint, as_guard_error(error))

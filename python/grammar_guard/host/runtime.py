@@ -27,6 +27,8 @@ class HeldReply:
 
     rid: str
     constraint: Constraint
+    finish_reason: str
+    """If the check passes."""
     check: Future[None]
     sender: Any
     messages: list[Any] = field(default_factory=list)
@@ -39,6 +41,7 @@ class Runtime:
     compiler: Compiler
     cache: GrammarCache
     masks: MaskBuilder
+    scheduler: Any = None
     ranks: Ranks = field(default_factory=Ranks)
     metrics: Metrics = field(default_factory=lambda: Metrics(enabled=False))
     reports: bool = True
@@ -50,6 +53,8 @@ class Runtime:
     faults: dict[Any, Fault] = field(default_factory=dict)
     """By request, of the result being processed."""
     held: list[HeldReply] = field(default_factory=list)
+    updates_weights: bool = False
+    """Whether the flush under way is for new weights, on which grammars do not depend."""
 
     def report(self, rid: str, constraint: Constraint | None, error: GuardError) -> str:
         """Counts and logs a failed request, and returns the message for its client."""
@@ -60,9 +65,11 @@ class Runtime:
             logger.warning(
                 "Grammar Guard: request %r failed: %s%s", rid, error.cause.value, subject
             )
-        kind = "" if constraint is None else f" in {constraint.kind}"
-        return f"[{error.cause.value}{kind}] {error.detail}"
+        return error.message(None if constraint is None else constraint.kind)
 
 
 active: Runtime | None = None
 """None outside a scheduler, and where another grammar backend was chosen."""
+
+unavailable: GuardError | None = None
+"""Why `active` is None although this backend was chosen. Constrained requests are told."""

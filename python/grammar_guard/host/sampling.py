@@ -28,11 +28,17 @@ class StepMask:
     state: Runtime
     mask: BatchMask
     is_last_stage: bool = False
+    chains: int = 0
+    """The number of requests, if each verifies a chain and no later hook sees what is accepted."""
 
     def apply(self, logits: torch.Tensor) -> None:
         self.state.step.apply(self.mask, logits, apply_stock_kernel)
         if self.is_last_stage:
             _agree_before_verify(self.state, logits)
+        if self.chains:
+            # Here, in the forward stream. A chain's row n yields its token n, and the finish check
+            # ignores a fault beyond the accepted tokens.
+            self.state.step.conclude(self.state.step.status.view(self.chains, -1))  # type: ignore[union-attr]
 
 
 def is_guarded(grammars: Grammars | None) -> bool:
@@ -144,9 +150,6 @@ def run_batch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     # It stays current after the return, since 0.5.23 samples only then under overlap.
     state.step = step = StepFaults()
     result = original(*args, **kwargs)
-    if has_faults_to_conclude() and result.accept_lens is not None:
-        # A worker with an accept of its own. Every path starts at the root.
-        step.conclude(step.status.view(len(result.accept_lens), -1)[:, :1])  # type: ignore[union-attr]
     setattr(result, FAULTS, step)
     return result
 

@@ -7,20 +7,43 @@ from collections.abc import Callable
 from grammar_guard.hooks import Hook
 
 SCHEDULER = "sglang.srt.managers.scheduler"
+_CONTROLLER = "sglang.srt.managers.data_parallel_controller"
 
 
 def _scheduler() -> list[Hook]:
-    from grammar_guard.host import admission, finish, release, replies, sampling
+    from grammar_guard.host import (
+        admission,
+        finish,
+        release,
+        replies,
+        sampling,
+        sessions,
+        startup,
+        weight_updates,
+    )
 
     manager = "sglang.srt.constrained.grammar_manager.GrammarManager"
     scheduler = f"{SCHEDULER}.Scheduler"
     pipeline = "sglang.srt.managers.scheduler_pp_mixin.SchedulerPPMixin"
     streamer = "sglang.srt.managers.scheduler_components.output_streamer.SchedulerOutputStreamer"
+    updater = (
+        "sglang.srt.managers.scheduler_components.weight_updater.SchedulerWeightUpdaterManager"
+    )
     return [
         Hook(
             f"{manager}.__init__",
-            admission.start,
-            "A backend is not told which ranks it has to agree with.",
+            startup.start,
+            "A backend is not told of the other ranks, nor made under `skip_tokenizer_init`.",
+        ),
+        Hook(
+            f"{scheduler}.get_init_info",
+            startup.get_init_info,
+            "`/server_info` does not show whether the guard is active.",
+        ),
+        Hook(
+            f"{scheduler}.validate_dllm_request",
+            admission.refuse_under_diffusion,
+            "A diffusion language model ignores a constraint.",
         ),
         Hook(
             f"{manager}.process_req_with_grammar",
@@ -69,6 +92,29 @@ def _scheduler() -> list[Hook]:
             "Stops are taken without asking the grammar, and a bad id is reported as a stop.",
         ),
         Hook(
+            f"{release.REQ}.reset_for_retract",
+            finish.reset_for_retract,
+            "Retraction drops an `input_embeds` request's output, but not its grammar's state.",
+        ),
+        Hook(
+            "sglang.srt.session.session_controller.Session.create_req",
+            sessions.create_req,
+            "A streaming session keeps a turn that failed its final check.",
+        ),
+        Hook(
+            f"{scheduler}.is_fully_idle",
+            weight_updates.is_fully_idle,
+            "In a pause, a request in the grammar queue makes a flush fail.",
+        ),
+        *(
+            Hook(
+                f"{updater}.{name}",
+                weight_updates.keep_grammars,
+                "A weight update empties the cache of compiled grammars.",
+            )
+            for name in ("flush_cache_after_weight_update", "release_memory_occupation")
+        ),
+        Hook(
             f"{streamer}.stream_output",
             replies.stream_output,
             "`stop` is sent with no final check, and text is sent that a stop would trim.",
@@ -83,6 +129,18 @@ def _scheduler() -> list[Hook]:
             replies.stay_awake,
             "An idle scheduler would sleep for a second on a reply that awaits its check.",
         ),
+    ]
+
+
+def _data_parallel() -> list[Hook]:
+    from grammar_guard.host import startup
+
+    return [
+        Hook(
+            f"{_CONTROLLER}.DataParallelController.get_init_info",
+            startup.pass_on_init_info,
+            "Only the keys that it knows travel from the schedulers to `/server_info`.",
+        )
     ]
 
 
@@ -124,6 +182,7 @@ def _engine() -> list[Hook]:
 
 BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
     SCHEDULER: _scheduler,
+    _CONTROLLER: _data_parallel,
     "sglang.srt.managers.detokenizer_manager": _detokenizer,
     "sglang.srt.entrypoints.openai.serving_base": _openai,
     "sglang.srt.entrypoints.engine": _engine,

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from grammar_guard.errors import Cause, GuardError
 from grammar_guard.vocab import Vocabulary
 
 _REGEX_SYNTAX = frozenset("\\.^$*+?{}[]|()")
@@ -24,6 +25,39 @@ class Stop:
     from_end: int | None
     """SGLang cuts the text at the first occurrence of `matched`. Where that is the wrong place,
     this is the number of occurrences after the right one, or -1 to cut nothing."""
+    is_kept: bool = False
+    """Whether the reply ends with the stop string although the request would have it trimmed."""
+
+
+class _Search:
+    """Finds one string in a growing text by Knuth, Morris and Pratt, in time linear in the text."""
+
+    def __init__(self, string: bytes) -> None:
+        self.string = string
+        self.found = 0
+        """Occurrences so far."""
+        self.matched = 0
+        """The length of the longest start of the string, short of all of it, that ends the text."""
+        # By length, the same for each start of the string. Built only as far as the text needs.
+        self._borders = [0, 0]
+
+    def feed(self, piece: bytes) -> list[int]:
+        """The offset in `piece` after each occurrence that ends there."""
+        ends = []
+        for offset, byte in enumerate(piece, 1):
+            self.matched = self._step(self.matched, byte)
+            if self.matched == len(self._borders):
+                self._borders.append(self._step(self._borders[-1], byte))
+            if self.matched == len(self.string):
+                self.matched = self._borders[-1]
+                ends.append(offset)
+        self.found += len(ends)
+        return ends
+
+    def _step(self, matched: int, byte: int) -> int:
+        while matched and self.string[matched] != byte:
+            matched = self._borders[matched]
+        return matched + (self.string[matched] == byte)
 
 
 class StopScanner:
@@ -41,10 +75,14 @@ class StopScanner:
         # SGLang trims a reply at a regex only if the regex's own text is in it.
         literals = [regex for regex in regexes if _REGEX_SYNTAX.isdisjoint(regex)]
         self._strings = {s: _encode(s) for s in (*strings, *literals) if s}
-        self._regexes = [re.compile(regex) for regex in regexes if regex not in literals]
+        self._regexes = [compile_stop(regex) for regex in regexes if regex not in literals]
         self._regex_window = regex_window
         self._keep_stop = keep_stop
         self._pieces = vocab.pieces
+        self.restart()
+
+    def restart(self) -> None:
+        self._searches = {text: _Search(string) for text, string in self._strings.items()}
         self._text = bytearray()
         self._starts: list[int] = []  # Of each token, in `_text`.
 
@@ -55,27 +93,26 @@ class StopScanner:
             self._starts.append(len(self._text))
             self._text += self._pieces[token]
             found = [*self._match_strings(), *self._match_regexes()]
-            stops += sorted(found, key=lambda stop: (stop.whole_tokens, len(stop.part)))
+            stops += sorted(found, key=lambda s: (s.whole_tokens, len(s.part), s.is_kept))
         return stops
 
     def is_undecided(self) -> bool:
         """Whether the text ends in the start of a stop string, and so may yet be trimmed."""
-        return any(
-            self._text.endswith(string[:size])
-            for string in self._strings.values()
-            for size in range(1, min(len(string), len(self._text) + 1))
-        )
+        return any(search.matched for search in self._searches.values())
 
     def _match_strings(self) -> Iterator[Stop]:
-        text = self._text
-        for matched, string in self._strings.items():
-            places = []
-            place = max(self._starts[-1] - len(string) + 1, 0) - 1
-            while (place := text.find(string, place + 1)) >= 0:
-                places.append(place)
-            for index, place in enumerate(places):
-                from_end = None if text.find(string) == place else len(places) - 1 - index
-                yield self._stop(matched, place + len(string) * self._keep_stop, from_end)
+        start = self._starts[-1]
+        piece = bytes(self._text[start:])
+        for matched, search in self._searches.items():
+            ends = search.feed(piece)
+            for later, end in enumerate(reversed(ends)):
+                from_end = None if later == search.found - 1 else later
+                if self._keep_stop:
+                    yield self._stop(matched, start + end, from_end)
+                else:
+                    yield self._stop(matched, start + end - len(search.string), from_end)
+                    # For a constraint that itself ends with the string.
+                    yield self._stop(matched, start + end, later, is_kept=True)
 
     def _match_regexes(self) -> Iterator[Stop]:
         if not self._regexes:
@@ -88,12 +125,21 @@ class StopScanner:
                 from_end = -1 if _encode(regex.pattern) in self._text else None
                 yield self._stop(regex.pattern, len(self._text), from_end)
 
-    def _stop(self, matched: str, cut: int, from_end: int | None) -> Stop:
+    def _stop(self, matched: str, cut: int, from_end: int | None, is_kept: bool = False) -> Stop:
         whole, start = len(self._starts), len(self._text)
         while start > cut:
             whole -= 1
             start = self._starts[whole]
-        return Stop(matched, len(self._starts), whole, bytes(self._text[start:cut]), from_end)
+        part = bytes(self._text[start:cut])
+        return Stop(matched, len(self._starts), whole, part, from_end, is_kept)
+
+
+def compile_stop(regex: str) -> re.Pattern[str]:
+    """SGLang only parses a stop regex, and some that parse do not compile."""
+    try:
+        return re.compile(regex)
+    except (re.error, OverflowError, RecursionError):
+        raise GuardError(Cause.INVALID_CONSTRAINT, "a stop_regex does not compile") from None
 
 
 def trim(text: str, matched: str, from_end: int, keep_stop: bool) -> str:

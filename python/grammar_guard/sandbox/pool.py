@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 from typing import TYPE_CHECKING, Any, Literal
 
+from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.sandbox.workers import Nursery, Worker, usable_cpus
 from grammar_guard.settings import Settings
@@ -26,16 +27,6 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 TimeLimit = Literal["compile_seconds", "check_seconds"]
-
-_TICK_SECONDS = 0.05
-# A job counts as slow once it has used this much CPU time, or has run this long.
-_QUICK_CPU_SECONDS = 0.25
-_QUICK_WALL_SECONDS = 2.0
-# The limits are on CPU time, so that load does not refuse a good constraint. A worker that uses
-# none has hung once this much has passed beyond its limit.
-_GRACE_SECONDS = 10.0
-# Returns whatever the engines' allocators have kept.
-_JOBS_PER_WORKER = 500
 
 
 @dataclass(eq=False)
@@ -78,8 +69,8 @@ class Pool:
         self._checks: deque[_Task] = deque()
         self._new: deque[_Task] = deque()
         self._slow: deque[_Task] = deque()
-        self._bell, self._bell_push = socket.socketpair()
-        self._bell_push.setblocking(False)
+        self._wake_receiver, self._wake_sender = socket.socketpair()
+        self._wake_sender.setblocking(False)
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="grammar-guard-pool", daemon=True)
         self._thread.start()
@@ -88,27 +79,27 @@ class Pool:
         """The future holds the job's result, or a `GuardError`."""
         task = _Task(job, limit)
         (self._checks if limit == "check_seconds" else self._new).append(task)
-        self._ring()
+        self._wake()
         return task.future
 
     def close(self) -> None:
         self._closed = True
-        self._ring()
+        self._wake()
         self._thread.join()
         self._nursery.close()
-        self._bell.close()
-        self._bell_push.close()
+        self._wake_receiver.close()
+        self._wake_sender.close()
 
-    def _ring(self) -> None:
+    def _wake(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self._bell_push.send(b".")
+            self._wake_sender.send(b".")
 
     def _serve(self) -> None:
         while not self._closed:
             try:
                 self._start_tasks()
                 self._collect()
-                self._police()
+                self._enforce_limits()
             except Exception:
                 if threading.main_thread().is_alive():
                     logger.exception("Grammar Guard: the sandbox failed, and is starting again")
@@ -125,7 +116,7 @@ class Pool:
         try:
             worker.connection.send((task.job, getattr(self._settings, task.limit)))
         except OSError:
-            self._bury(worker)
+            self._handle_death(worker)
 
     def _next_task(self) -> _Task | None:
         if self._slow and self._slow_count() < self._size // 2:
@@ -138,33 +129,39 @@ class Pool:
 
     def _collect(self) -> None:
         workers: dict[Any, Worker] = {w.connection: w for w in (*self._idle, *self._busy)}
-        for ready in wait([self._bell, *workers], _TICK_SECONDS if self._busy else None):
-            if ready is self._bell:
-                self._bell.recv(4096)
+        for ready in wait(
+            [self._wake_receiver, *workers], limits.POOL_TICK_SECONDS if self._busy else None
+        ):
+            if ready is self._wake_receiver:
+                self._wake_receiver.recv(4096)
                 continue
             worker = workers[ready]
             try:
                 outcome = worker.connection.recv()
             except (EOFError, OSError):
-                self._bury(worker)
+                self._handle_death(worker)
                 continue
             self._busy.pop(worker).settle(outcome)
             self._idle.append(worker)
             worker.jobs_done += 1
-            if worker.jobs_done >= _JOBS_PER_WORKER:
+            if worker.jobs_done >= limits.JOBS_PER_WORKER:
                 self._replace(worker)
 
-    def _police(self) -> None:
+    def _enforce_limits(self) -> None:
         now = time.monotonic()
         for worker, task in list(self._busy.items()):
             elapsed = now - task.started
             if task.future.cancelled():
                 self._replace(worker)
-            elif elapsed > getattr(self._settings, task.limit) + _GRACE_SECONDS:
+            elif elapsed > getattr(self._settings, task.limit) + limits.HUNG_WORKER_SECONDS:
                 self._replace(worker)
                 self._on_restart()
                 task.settle(self._explain(task, -signal.SIGPROF))
-            elif not task.slow and elapsed > _TICK_SECONDS and self._is_slow(worker, task, elapsed):
+            elif (
+                not task.slow
+                and elapsed > limits.POOL_TICK_SECONDS
+                and self._is_slow(worker, task, elapsed)
+            ):
                 task.slow = True
                 if self._slow_count() > self._size // 2:
                     self._replace(worker)
@@ -175,7 +172,10 @@ class Pool:
         used = worker.cpu_seconds()
         if task.cpu_seconds is None:  # Most jobs end before this first reading.
             task.cpu_seconds = used
-        return used - task.cpu_seconds > _QUICK_CPU_SECONDS or elapsed > _QUICK_WALL_SECONDS
+        return (
+            used - task.cpu_seconds > limits.QUICK_JOB_CPU_SECONDS
+            or elapsed > limits.QUICK_JOB_WALL_SECONDS
+        )
 
     def _replace(self, worker: Worker) -> int:
         code = self._nursery.kill(worker)
@@ -185,7 +185,7 @@ class Pool:
         self._idle.insert(0, fresh)
         return code
 
-    def _bury(self, worker: Worker) -> None:
+    def _handle_death(self, worker: Worker) -> None:
         task = self._busy.get(worker)
         code = self._replace(worker)
         self._on_restart()

@@ -118,11 +118,21 @@ def on_verify_mask(original, builder, batch, tokens, *args):
     return mask
 
 
+def on_retract(original, req):
+    """The CPU platform serves no `input_embeds`, so the request has them only for this call."""
+    req.input_embeds = [] if fault_of(req, 0) == "embeds" else None
+    original(req)
+    req.input_embeds = None
+
+
 def register():
     if "sglang.srt.managers.scheduler" not in sys.modules:
         return
+    from grammar_guard.host.release import REQ
+
     srt = "sglang.srt"
     hooks = {
+        f"{REQ}.reset_for_retract": on_retract,
         f"{srt}.managers.scheduler.Scheduler.init_grammar_manager": on_scheduler,
         f"{srt}.managers.scheduler.Scheduler.run_batch": on_run_batch,
         f"{srt}.model_executor.model_runner.ModelRunner.sample": on_sample,
