@@ -21,3 +21,5 @@ set_target_properties(
   PREFIX lib SUFFIX .so CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
 )
 install(TARGETS grammar_guard_kernel LIBRARY DESTINATION grammar_guard_kernel)
+# scikit-build-core puts a file at the top of the wheel only by way of CMake.
+install(FILES ../python/grammar_guard.pth DESTINATION .)

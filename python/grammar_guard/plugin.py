@@ -21,6 +21,14 @@ def register() -> None:
         ) from None
 
 
+def register_frontend() -> None:
+    """Called by `on_import.py`, in any process that imports SGLang."""
+    from grammar_guard import hooks
+    from grammar_guard.host import seams
+
+    hooks.apply(seams.frontend())
+
+
 def platform() -> str | None:
     """Group `sglang.srt.platforms`: the portable CPU platform's class, where it applies."""
     from grammar_guard import cpu

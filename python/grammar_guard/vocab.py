@@ -50,6 +50,7 @@ class Vocabulary:
         if (eos := getattr(tokenizer, "eos_token_id", None)) is not None:
             ends.add(eos)
         pieces = [b"" if piece.startswith(_STAND_IN) else piece for piece in pieces[:size]]
+        pieces = [_spelling_of_numbered(token, piece) for token, piece in enumerate(pieces)]
         return cls(pieces + [b""] * (size - len(pieces)), ends, _special_ids(tokenizer))
 
     def is_text(self, token: int) -> bool:
@@ -103,6 +104,14 @@ def _decode(tokenizer: Any) -> tuple[list[bytes], list[int]]:
     if info is None:
         raise ValueError(f"{type(tokenizer).__name__} does not give the bytes of its tokens")
     return info.decoded_vocab, stop_ids or info.stop_token_ids
+
+
+def _spelling_of_numbered(token: int, piece: bytes) -> bytes:
+    """Ergo's tokenizer spells a control token as 0xFF and its id, but the final check reads UTF-8.
+
+    Such a token gets its id between two of Unicode's noncharacters, which no text is meant to hold.
+    """
+    return f"\ufdd0{token}\ufdd1".encode() if piece == b"\xff%d" % token else piece
 
 
 def _special_ids(tokenizer: Any) -> set[int]:

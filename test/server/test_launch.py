@@ -1,33 +1,16 @@
 """The other ways to start SGLang, and the refusals to."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
 
-from support.configurations import ONLY_LLAMA, python_of
+from support.configurations import ONLY_LLAMA, ROOT, python_of
 from support.models import tiny_llama3
 
 pytestmark = pytest.mark.server
-
-ENGINE = """
-import sys
-import sglang as sgl
-
-if __name__ == "__main__":
-    from sglang.srt.entrypoints.engine import Engine
-
-    RayEngine = type("RayEngine", (Engine,), {"__module__": "sglang.srt.ray.engine"})
-    try:
-        RayEngine(model_path=sys.argv[1])
-    except RuntimeError as error:
-        print(error)
-
-    engine = sgl.Engine(model_path=sys.argv[1])
-    print("reply:", engine.generate("Hi", {"regex": r"\\Ayes\\Z", "min_new_tokens": 9})["text"])
-    engine.shutdown()
-"""
 
 MOVED_SEAM = """
 import runpy
@@ -85,10 +68,39 @@ def run(*command, **env):
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
 
 
-def test_the_engine_is_guarded_and_ray_is_refused(tmp_path):
-    (tmp_path / "main.py").write_text(ENGINE)
-    done = run(sys.executable, tmp_path / "main.py", tiny_llama3())
-    assert "loads no plugins in Ray" in done.stdout and "reply: yes\n" in done.stdout, done.stderr
+@pytest.fixture(scope="module")
+def engine_saw():
+    done = run(sys.executable, ROOT / "test/support/engine_program.py", tiny_llama3())
+    assert done.returncode == 0, done.stderr
+    return json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"ray"')))
+
+
+def test_the_engine_is_guarded_and_ray_is_refused(engine_saw):
+    assert "loads no plugins in Ray" in engine_saw["ray"]["message"]
+    assert engine_saw["guarded"] == "yes"
+
+
+def test_the_engine_takes_a_schema_as_a_dict_and_refuses_other_types(engine_saw):
+    assert engine_saw["dict"] == "7"
+    for name, said in (
+        ("compiled", "not Pattern"),
+        ("falsy", "not int"),
+        ("set in a schema", "set"),
+    ):
+        assert engine_saw[name]["cause"] == "invalid_constraint"
+        assert said in engine_saw[name]["message"]
+
+
+def test_a_large_batch_of_new_constraints_waits_its_turn(engine_saw):
+    assert engine_saw["batch"] == [str(index) for index in range(700)]
+
+
+def test_a_batchs_error_names_its_item_and_the_example_gets_each_outcome(engine_saw):
+    for name, cause in (("failed item", "final_check"), ("mistyped item", "invalid_constraint")):
+        error = engine_saw[name]
+        assert (error["cause"], error["index"]) == (cause, 1) and "item 1" in error["message"]
+    answer, day, refusal = engine_saw["each"]
+    assert answer in ("yes", "no") and 1 <= int(day) <= 31 and refusal == "invalid_constraint"
 
 
 def test_a_moved_seam_stops_the_server():

@@ -1,6 +1,7 @@
 """What a trainer does: resume replies, pause, update weights, and keep sessions."""
 
 import contextlib
+import math
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -8,20 +9,23 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from support.client import assert_valid, fault_id, generate, metric, stream_events
+from support.client import fault_id, generate, metric, satisfies, stream_events
+from support.configurations import TrainerServer
 from support.models import THINK_END, tiny_llama3
+from support.vocabularies import load
 
-pytestmark = pytest.mark.server("overlap", "0.5.23")
+pytestmark = pytest.mark.server("trainer")
 
 PROMPT = [128000, 16533, 25]
-A, B, X = 64, 65, 87
+A, B, X, EOT = 64, 65, 87, 128009
 GREEDY = {"temperature": 0, "max_new_tokens": 64}
 # The last character must differ from the first, which only the final check can see.
 CHECKED = r"(\w)x(?!\1)\w"
 
 
 def post(server, path, **body):
-    response = requests.post(f"{server.url}/{path}", json=body, timeout=120)
+    key = {"Authorization": f"Bearer {TrainerServer.ADMIN_KEY}"}
+    response = requests.post(f"{server.url}/{path}", json=body, headers=key, timeout=120)
     assert response.ok, response.text
     return response
 
@@ -42,16 +46,35 @@ def paused(server):
         post(server, "continue_generation")
 
 
-@pytest.mark.server("overlap", "eagle-tp2", "0.5.23")
+def complete(server, params, **body):
+    return generate(server, params, None, input_ids=PROMPT, **body)
+
+
+def test_constraints_work_on_token_ids_alone(server):
+    params = GREEDY | {"regex": CHECKED}
+    reply = complete(server, params | {"logit_bias": {EOT: 100}})
+    assert (reply.finish, reply.text, reply.ids[-1]) == ("stop", "", EOT)
+    assert satisfies(load("llama3").decode(reply.ids[:-1]), params)
+    assert "final_check" in complete(server, params | {"logit_bias": {A: 100, X: 50}}).error
+
+
+def test_logprobs_are_taken_after_the_mask(server):
+    reply = complete(server, {"regex": "a|b"}, return_logprob=True, token_ids_logprob=[A, B])
+    first = reply.meta["output_token_ids_logprobs"][0]
+    assert sum(math.exp(logprob) for logprob, *_ in first) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.server("eagle-tp2", "0.5.23", "trainer")
 def test_a_resumed_rollout_goes_on_as_if_it_had_not_been_cut(server):
     params = GREEDY | {"regex": r"<( [a-z]{2,9}){5}>"}
-    whole = generate(server, params, None, input_ids=PROMPT)
-    assert_valid(whole, params)
+    whole = complete(server, params)
+    assert whole.finish == "stop"
     for cut in (0, 3, len(whole.ids) - 1):
         rest = resume(server, params, whole.ids[:cut])
         assert (rest.finish, rest.ids) == ("stop", whole.ids[cut:])
 
 
+@pytest.mark.server("overlap", "0.5.23")
 @pytest.mark.parametrize("thought", [[], [X, *THINK_END]], ids=["answer", "after thinking"])
 def test_the_final_check_sees_the_resumed_tokens(server, thought):
     def finish_with(token):
@@ -74,7 +97,7 @@ def test_tokens_that_cannot_be_resumed_are_refused(server, tokens, count, said):
 def test_a_weight_update_keeps_the_grammars_and_a_flush_drops_them(server):
     def misses():
         before = metric(server, "grammar_guard_cache_misses_total")
-        assert generate(server, params).finish == "stop"
+        assert complete(server, params).finish == "stop"
         return metric(server, "grammar_guard_cache_misses_total") - before
 
     params = {"regex": f"a|{uuid.uuid4().hex}"}
@@ -89,7 +112,7 @@ def test_a_weight_update_keeps_the_grammars_and_a_flush_drops_them(server):
 def test_a_flush_in_a_pause_passes_over_the_grammar_queue(server):
     rid, before = uuid.uuid4().hex, metric(server, "grammar_guard_cache_misses_total")
     with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(generate, server, {"regex": f"WORKER_HANG{rid}"}, rid=rid)
+        waiting = pool.submit(complete, server, {"regex": f"WORKER_HANG{rid}"}, rid=rid)
         while metric(server, "grammar_guard_cache_misses_total") == before and not waiting.done():
             time.sleep(0.05)
         with paused(server):
@@ -101,8 +124,8 @@ def test_a_flush_in_a_pause_passes_over_the_grammar_queue(server):
 
 def test_a_retraction_that_drops_text_already_sent_is_an_error(server):
     params = {"regex": "( [a-z]+){600}", "max_new_tokens": 600}
-    body = {"text": "Hi", "sampling_params": params, "rid": fault_id("embeds"), "stream": True}
-    with server.generate(**body) as response:
+    body = {"input_ids": PROMPT, "sampling_params": params, "rid": fault_id("embeds")}
+    with server.generate(**body, stream=True) as response:
         events = stream_events(response)
         next(events)
         with paused(server):
@@ -110,7 +133,7 @@ def test_a_retraction_that_drops_text_already_sent_is_an_error(server):
         assert "[busy in regex]" in [*events][-1]["meta_info"]["finish_reason"]["message"]
 
 
-@pytest.mark.server("overlap", "eagle-tp2", "0.5.23")
+@pytest.mark.server("eagle-tp2", "0.5.23")
 @pytest.mark.parametrize("turns_before", [0, 1])
 def test_a_streaming_session_forgets_a_turn_that_failed_its_final_check(server, turns_before):
     def replies(*turns):

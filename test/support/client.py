@@ -47,7 +47,7 @@ def generate(server, params, text="Answer:", **body):
     reason = last["meta_info"]["finish_reason"]
     return Reply(
         reason.get("status_code") or 200,
-        last["text"],
+        last.get("text", ""),
         last["output_ids"],
         reason["type"],
         reason.get("message", ""),

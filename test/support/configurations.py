@@ -54,8 +54,9 @@ FLAGS = {
         *speculation("STANDALONE", tiny_draft(), 3, 1, 4),
         "--disable-overlap-schedule",
     ],
-    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2],
-    "0.5.23": lambda: [*CRAMPED, *PARSERS],
+    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2, "--enable-streaming-session"],
+    "0.5.23": lambda: [*CRAMPED, *PARSERS, "--enable-streaming-session"],
+    "trainer": list,
     "stock": list,
     "default": list,
 }
@@ -73,11 +74,32 @@ class ScriptedServer(Server):
         self._command = [ROOT / "scripts/serve", "--port", self.url.rpartition(":")[2]]
 
 
+class TrainerServer(Server):
+    """Takes and returns token ids, lets its weights be updated, and is started by `sgl.Runtime`."""
+
+    ADMIN_KEY = "trainer"
+
+    def __init__(self, env, python=sys.executable):
+        super().__init__("", env=env)
+        options = {
+            "model_path": str(tiny_llama3()),
+            "port": int(self.url.rpartition(":")[2]),
+            "admin_api_key": self.ADMIN_KEY,
+            "skip_tokenizer_init": True,
+            "enable_metrics": True,
+            "launch_timeout": 900,
+        }
+        program = f"import signal, sglang; kept = sglang.Runtime(**{options}); signal.pause()"
+        self._command = [python, "-c", program]
+
+
 def named_server(name):
     """The tiny model, with metrics and fault injection; or for "default", `scripts/serve`."""
     if name == "default":
         return ScriptedServer()
     env = ONLY_LLAMA | ({"GRAMMAR_GUARD": "off"} if name == "stock" else FAULT_ENV)
     env["GRAMMAR_GUARD_PRELOAD"] = str(PRELOADED)
+    if name == "trainer":
+        return TrainerServer(env)
     python, env = (python_of(name), env) if name == "0.5.23" else (sys.executable, env | TERSE)
     return Server(tiny_llama3(), [*FLAGS[name](), "--enable-metrics"], env, python=python)

@@ -53,6 +53,7 @@ _VALUES = {
     "close_in_budget": _SWITCH,
 }
 _MARK_VALUES = dict.fromkeys(("tool", "any_whitespace", "undeclared_keys"), _SWITCH)
+_MARK_VALUES["key_order"] = _VALUES["key_order"]
 
 
 def stated_options(schema: Any, place: str) -> Options:
@@ -79,8 +80,8 @@ def _parsed(schema: dict[str, Any], keyword: str, known: dict[str, Any], place: 
     return Options(**given)
 
 
-def marked(schema: Any, **defaults: bool) -> Any:
-    """A copy of the schema with defaults for `tool`, `any_whitespace` or `undeclared_keys`.
+def marked(schema: Any, **defaults: bool | KeyOrder) -> Any:
+    """A copy of the schema with defaults for the options in `_MARK_VALUES`.
 
     What is not a schema is returned as it is, for the reader to refuse.
     """

@@ -157,14 +157,87 @@ def _detokenizer() -> list[Hook]:
 
 
 def _openai() -> list[Hook]:
-    from grammar_guard.api import request_fields
+    from grammar_guard.api import routes
 
     return [
         Hook(
             "sglang.srt.entrypoints.openai.serving_base.OpenAIServingBase.handle_request",
-            request_fields.handle_request,
-            "vLLM's constraint fields are ignored in silence.",
+            routes.handle_request,
+            "Other servers' constraint fields are ignored, and a flat schema is edited.",
         )
+    ]
+
+
+def _http() -> list[Hook]:
+    from grammar_guard.api import errors, ollama, routes
+
+    entrypoints = "sglang.srt.entrypoints"
+    return [
+        Hook(
+            f"{entrypoints}.http_server.ORJSONRoute.handle",
+            errors.handle,
+            "An error has no field for its cause, and does not say whether to try again.",
+        ),
+        Hook(
+            f"{entrypoints}.openai.serving_responses.OpenAIServingResponses.create_responses",
+            routes.create_responses,
+            "Every constraint field but `text.format` is ignored.",
+        ),
+        Hook(
+            f"{entrypoints}.anthropic.serving.AnthropicServing.handle_messages",
+            routes.handle_messages,
+            "`output_format` is ignored.",
+        ),
+        *(
+            Hook(
+                f"{entrypoints}.ollama.serving.OllamaServing.{name}",
+                ollama.handle,
+                "`format` is ignored, and every ending is reported as `stop`.",
+            )
+            for name in ("handle_chat", "handle_generate")
+        ),
+    ]
+
+
+def _tokenizer_manager() -> list[Hook]:
+    from grammar_guard.api import errors, sampling_params
+
+    manager = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
+    return [
+        Hook(
+            "sglang.srt.managers.io_struct.GenerateReqInput.normalize_batch_and_arguments",
+            sampling_params.normalize,
+            "A constraint that is not a string reaches the scheduler.",
+        ),
+        Hook(
+            f"{manager}._handle_abort_finish_reason",
+            errors.note_abort,
+            "Only an error's message and status are passed on.",
+        ),
+        Hook(
+            f"{manager}._collect_batch_responses",
+            errors.collect_batch,
+            "A batch's error does not say which item failed.",
+        ),
+    ]
+
+
+def frontend() -> list[Hook]:
+    """SGLang loads no plugins for these. `on_import.py` applies them."""
+    from grammar_guard.api import frontend
+
+    endpoint = "sglang.lang.backend.runtime_endpoint"
+    return [
+        Hook(
+            f"{endpoint}.RuntimeEndpoint.generate_stream",
+            frontend.generate_stream,
+            "A streamed `gen` that failed is taken for a result.",
+        ),
+        Hook(
+            f"{endpoint}.Runtime.__init__",
+            frontend.start_runtime,
+            "The server's flags are resolved before any plugin is loaded.",
+        ),
     ]
 
 
@@ -185,6 +258,8 @@ BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
     _CONTROLLER: _data_parallel,
     "sglang.srt.managers.detokenizer_manager": _detokenizer,
     "sglang.srt.entrypoints.openai.serving_base": _openai,
+    "sglang.srt.entrypoints.http_server": _http,
+    "sglang.srt.managers.tokenizer_manager": _tokenizer_manager,
     "sglang.srt.entrypoints.engine": _engine,
 }
 """By the module whose presence shows that a process needs them."""

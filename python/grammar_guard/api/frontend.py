@@ -1,0 +1,27 @@
+"""SGLang's frontend DSL, in the client's own process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from grammar_guard.settings import guard_enabled
+
+
+def generate_stream(
+    original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any
+) -> Iterator[Any]:
+    """Raises what the same `gen` raises without streaming."""
+    for text, meta_info in original(*args, **kwargs):
+        reason = meta_info.get("finish_reason") or {}
+        if reason.get("type") == "abort" and reason.get("status_code") and guard_enabled():
+            error = {key: reason[key] for key in ("message", "cause") if key in reason}
+            raise RuntimeError({"error": error})
+        yield text, meta_info
+
+
+def start_runtime(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    from sglang.srt.plugins import load_plugins
+
+    load_plugins()
+    original(*args, **kwargs)
