@@ -26,6 +26,8 @@ PRELOAD_PADDING: Final = 16
 """How many times longer than any preloaded JSON a text may be, and still be compared with them."""
 
 # Regexes, grammars and tags.
+VALUE_READINGS: Final = 64
+"""Readings of one value's text, as when `7` may be a string, that the final check tries."""
 
 # Schemas.
 LONGEST_COUNT: Final = 1_000_000

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from grammar_guard.constraints import walk
@@ -11,13 +13,16 @@ from grammar_guard.constraints.ir import Grammar
 from grammar_guard.constraints.limits import too_large
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.strings import first_of_both, has_both
+from grammar_guard.constraints.styles.embedded import Embedded
+from grammar_guard.constraints.styles.read import ValueReader
 from grammar_guard.constraints.tags.check import TagCheck, with_vocabulary
 from grammar_guard.constraints.tags.equivalent import equivalent, is_textual
 from grammar_guard.constraints.tags.formats import Format, read_format
 from grammar_guard.constraints.tags.pieces import PIECES, Piece, read_piece
+from grammar_guard.errors import GuardError
 from grammar_guard.settings import Settings
 
-__all__ = ["read_tag", "with_vocabulary"]
+__all__ = ["read_tag", "read_value", "with_vocabulary"]
 
 
 def read_tag(text: str, style: JsonStyle, settings: Settings) -> Reading:
@@ -31,6 +36,33 @@ def read_tag(text: str, style: JsonStyle, settings: Settings) -> Reading:
     deferred = (*dict.fromkeys(rule for piece in pieces.values() for rule in piece.deferred),)
     check = TagCheck(text, settings, (*dict.fromkeys(_token_ids(format)),)) if deferred else None
     return Reading(NativeTag(_native(format, pieces), whole), check, deferred)
+
+
+def read_value(
+    format: dict[str, Any], reply: str, at: int, settings: Settings
+) -> Iterator[tuple[str, int]]:
+    """The values of a `json_schema` format that start at `at`: each as JSON text, with its end.
+
+    The likeliest comes first. If there are readings and none is valid, it raises the `GuardError`
+    that names the broken rule.
+    """
+    faults, is_valid = [], False
+    for value, end in _reader(json.dumps({"format": format}), settings).find(reply, at):
+        if isinstance(value, GuardError):
+            faults.append(value)
+        else:
+            is_valid = True
+            yield value, end
+    if faults and not is_valid:
+        raise faults[0]
+
+
+@lru_cache(maxsize=64)
+def _reader(tag: str, settings: Settings) -> ValueReader:
+    format = read_format(tag, settings)
+    style = format.fields.get("style", "json")
+    embedded = Embedded(format.fields["json_schema"], format.schema_pointer, style)
+    return ValueReader(embedded, settings, {})
 
 
 def _read_pieces(

@@ -16,6 +16,7 @@ from grammar_guard.constraints.ir import Grammar, Node, Ref
 from grammar_guard.constraints.schema.source import shown
 from grammar_guard.constraints.tags.arguments import Finding, JsonValue, ParameterList
 from grammar_guard.constraints.tags.formats import Format, read_format
+from grammar_guard.constraints.tags.free_text import first_end
 from grammar_guard.constraints.tags.parameters import DIALECTS
 from grammar_guard.constraints.tags.pieces import read_document, read_language
 from grammar_guard.constraints.tags.recognizer import Recognizer, Scanner
@@ -80,11 +81,11 @@ class _Parser(Structure):
         return rule
 
     def free(self, markers: Markers) -> Node:
-        return self._scanner(lambda reply, at: reversed(range(at, _first_end(markers, reply, at))))
+        return self._scanner(lambda reply, at: reversed(range(at, first_end(markers, reply, at))))
 
     def until(self, trigger: str, markers: Markers) -> Node:
         def scan(reply: str, at: int) -> list[int]:
-            end = _first_end(markers, reply, at)
+            end = first_end(markers, reply, at)
             return [end] if end <= len(reply) and reply.endswith(trigger, at, end) else []
 
         return self._scanner(scan)
@@ -138,12 +139,3 @@ class _Parser(Structure):
 def _anything(reply: str, at: int) -> Iterator[Finding]:
     """For a piece that only xgrammar can read, and has vouched for."""
     return ((end, None) for end in range(at, len(reply) + 1))
-
-
-def _first_end(markers: Markers, reply: str, at: int) -> int:
-    """Where the first marker to be completed ends; with none, one past the reply's end."""
-    end = len(reply) + 1
-    for marker in markers:
-        if (start := reply.find(marker, at, end)) >= 0:
-            end = start + len(marker)
-    return end

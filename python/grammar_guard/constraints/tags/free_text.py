@@ -42,6 +42,15 @@ def until(trigger: str, markers: Iterable[str]) -> Node:
     return automata.to_node(automata.difference(ending, early, budget), budget)
 
 
+def first_end(markers: Iterable[str], reply: str, at: int) -> int:
+    """Where the first marker to be completed ends; with none, one past the reply's end."""
+    end = len(reply) + 1
+    for marker in markers:
+        if (start := reply.find(marker, at, end)) >= 0:
+            end = start + len(marker)
+    return end
+
+
 def _may_end_within(marker: str, trigger: str) -> bool:
     return marker in trigger[:-1] or any(
         marker.endswith(trigger[:size]) for size in range(1, min(len(marker), len(trigger)))

@@ -1,0 +1,64 @@
+"""A schema inside a structural tag or a Lark grammar."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from grammar_guard.constraints.forms import JsonStyle
+from grammar_guard.constraints.schema.document import Document
+from grammar_guard.constraints.schema.model import term_of
+from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String, Word
+from grammar_guard.constraints.schema.writer import Writer
+from grammar_guard.constraints.styles.table import STYLES, Style
+from grammar_guard.settings import Settings
+
+_KINDS: dict[type[Shape], str] = {
+    Numeric: "number",
+    String: "string",
+    Array: "array",
+    Object: "object",
+}
+
+
+@dataclass(frozen=True)
+class Embedded:
+    schema: Any
+    pointer: str
+    style_name: str = "json"
+    any_order: bool = False
+    max_whitespace: int | None = None
+    excludes: tuple[str, ...] = ()
+    """What no string or key may hold, as it is written."""
+    ends: tuple[str, ...] = ()
+    """Those of the tag around it. They end a string that has no quotes or markers of its own."""
+
+    @property
+    def style(self) -> Style | None:
+        return STYLES[self.style_name]
+
+    def open(self, json_style: JsonStyle, settings: Settings) -> tuple[Document, Writer]:
+        document = Document(self.schema, self.pointer, settings)
+        if self.max_whitespace is not None:
+            json_style = replace(json_style, max_whitespace=self.max_whitespace)
+        return document, Writer(json_style, settings, self.any_order, document.root.options)
+
+    def root_shapes(self, document: Document, writer: Writer) -> list[Shape]:
+        """Without brackets, an object cannot be told from other values, so it is the only one."""
+        shapes = writer.solver.shapes(term_of(document.root))
+        if self.style is None or self.style.has_brackets:
+            return shapes
+        return [shape for shape in shapes if isinstance(shape, Object)] or shapes
+
+
+def by_kind(shapes: list[Shape]) -> dict[str, list[Any]]:
+    """The keys are among `KINDS`."""
+    kinds: dict[str, list[Any]] = {}
+    for shape in shapes:
+        if isinstance(shape, Word):
+            for value in shape.values or ():
+                kind = "null" if value is None else "boolean"
+                kinds.setdefault(kind, []).append(replace(shape, values=(value,)))
+        else:
+            kinds.setdefault(_KINDS[type(shape)], []).append(shape)
+    return kinds
