@@ -19,6 +19,7 @@ target_compile_options(grammar_guard_kernel PRIVATE -Wall -Wextra)
 set_target_properties(
   grammar_guard_kernel PROPERTIES
   PREFIX lib SUFFIX .so CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0  # A third of the time to build, and more is inlined.
 )
 install(TARGETS grammar_guard_kernel LIBRARY DESTINATION grammar_guard_kernel)
 # scikit-build-core puts a file at the top of the wheel only by way of CMake.

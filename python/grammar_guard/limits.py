@@ -45,7 +45,11 @@ KEPT_NODE_SIZE: Final = 20_000
 KEPT_PATTERN_LENGTH: Final = 1000
 """Characters in a pattern that is kept."""
 
-# The matcher.
+# The matcher. Those of its native part are in sgl-kernel/csrc/base/limits.h.
+LEAST_STATES_MB: Final = 48
+"""Memory for parser states, however low `GRAMMAR_GUARD_MASK_CACHE_MB` is. Also a worker's."""
+POOL_MASKS: Final = 512
+"""Masks kept on the device. A step with more logits rows than this raises it to their number."""
 
 # Drafts.
 

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Literal, get_args
+from typing import Literal, get_args, get_type_hints
 
 KeyOrder = Literal["declared", "loose", "any"]
 
@@ -61,6 +61,8 @@ class Settings:
     """Later constrained requests for which a failed compile is remembered."""
 
     # Matching.
+    engine: Literal["automaton", "xgrammar"] = "automaton"
+    """With `xgrammar`, that engine gets every constraint that it can express."""
     step_seconds: float = 0.01
     """CPU time that one request's masks may take on average."""
     match_seconds: float = 0.5
@@ -68,7 +70,7 @@ class Settings:
     cache_mb: int = 512
     """Compiled grammars kept by each scheduler."""
     mask_cache_mb: int = 256
-    """Masks and parser states kept by each scheduler. 0 turns their reuse off."""
+    """Masks and parser states kept by each scheduler. With 0, no mask is kept."""
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> Settings:
@@ -80,7 +82,9 @@ class Settings:
                 continue
             if name not in defaults:
                 raise ValueError(f"{name} is not a setting; there are: {', '.join(defaults)}")
-            values[defaults[name].name] = _parse(name, text, type(defaults[name].default))
+            values[defaults[name].name] = _parse(
+                name, text, get_type_hints(cls)[defaults[name].name]
+            )
         return cls(**values)  # type: ignore[arg-type]
 
 
@@ -90,12 +94,12 @@ def guard_enabled(env: Mapping[str, str] = os.environ) -> bool:
 
 
 def _parse(name: str, text: str, kind: type) -> float | str:
-    if name.endswith("KEY_ORDER"):
-        if (order := text.strip().lower()) not in get_args(KeyOrder):
-            raise ValueError(f"{name} must be one of {', '.join(get_args(KeyOrder))}, not {text!r}")
-        return order
     if kind is str:
         return text
+    if choices := get_args(kind):
+        if (choice := text.strip().lower()) not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {text!r}")
+        return choice
     if kind is bool:
         if text.strip().lower() not in _SWITCH:
             raise ValueError(f"{name} must be on or off, not {text!r}")

@@ -18,7 +18,7 @@ INT, STR = {"type": "integer"}, {"type": "string"}
 DRAFT4, DRAFT7 = (f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 7))
 
 
-@pytest.fixture(params=["xgrammar", "llguidance"])
+@pytest.fixture(params=["xgrammar", "automaton"])
 def engine(request):
     return request.param
 

@@ -128,7 +128,7 @@ def examine(seed):
     oracle = Draft202012Validator(schema, format_checker=FormatChecker(["date", "ipv4"]))
     samples = [random_value(rng) for _ in range(40)]
     try:
-        served = Served(reading_of(schema), "xgrammar" if seed % 5 == 0 else "llguidance")
+        served = Served(reading_of(schema), "xgrammar" if seed % 5 == 0 else "automaton")
     except GuardError as error:
         assert error.cause is Cause.UNSATISFIABLE, schema
         assert not is_open or not any(map(oracle.is_valid, samples)), schema

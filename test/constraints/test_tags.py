@@ -19,7 +19,7 @@ LIST = {"type": "array", "items": {"type": "string"}}
 ANY_TEXT = {"type": "any_text"}
 
 
-@pytest.fixture(params=["xgrammar", "llguidance"])
+@pytest.fixture(params=["xgrammar", "automaton"])
 def engine(request):
     return request.param
 
@@ -111,7 +111,7 @@ def test_string_rules_are_combined_or_else_deferred():
     code = schema({"type": "string", "pattern": "^(ab|c)+$", "maxLength": 3})
     exact = read(tag("<", code, ">"))
     assert exact.check is None
-    assert verdicts(Served(exact, None), '<"abc">', '<"abab">') == ["ok", "masked"]
+    assert verdicts(Served(exact), '<"abc">', '<"abab">') == ["ok", "masked"]
     by_token = read(tag({"type": "token", "token": "<"}, code, ">"))
     assert by_token.form.equivalent is None
     assert verdicts(Served(by_token), '<"abc">', '<"abab">') == ["ok", "failed"]
@@ -204,7 +204,7 @@ def test_the_built_in_tags_are_served(model, choice):
     }
     tools = [{"type": "function", "function": {"name": n, "parameters": parameters}} for n in "fg"]
     built = get_model_structural_tag(model, tools=tools, tool_choice=choice, reasoning=False)
-    served = Served(reading_of(built.model_dump_json(), "structural_tag"), None)
+    served = Served(reading_of(built.model_dump_json(), "structural_tag"))
     stock, rng = xgrammar.Grammar.from_structural_tag(built), random.Random(0)
     for reply in filter(None, (served.walk(rng, longest=600) for _ in range(3))):
         assert _is_grammar_accept_string(stock, reply), reply
@@ -245,7 +245,7 @@ def examine(seed):
     format = random_format(rng, rng.choice([1, 2]))
     reading = read(format)
     assert reading.form.equivalent is not None, format
-    native, equivalent = (Served(reading, engine) for engine in ("xgrammar", "llguidance"))
+    native, equivalent = (Served(reading, engine) for engine in ("xgrammar", "automaton"))
     parser = TagCheck(json.dumps({"format": format}), Settings())
     passed = 0
     for _ in range(60):

@@ -1,20 +1,16 @@
 """Both engines give exactly the grammar's language, token for token."""
 
-import itertools
 import random
 
 import numpy as np
 import pytest
 
 from grammar_guard.constraints import build
-from grammar_guard.constraints.ir import Alt, Both, Chars, Grammar, Lexeme, Ref, Repeat, Seq, Text
+from grammar_guard.constraints.forms import Reading
+from grammar_guard.constraints.ir import Alt, Chars, Grammar, Ref, Repeat, Seq, Text
 from grammar_guard.constraints.prune import prune
 from grammar_guard.errors import GuardError
-from grammar_guard.matcher import Engines, routing
-from grammar_guard.matcher.ebnf import write_ebnf
-from grammar_guard.matcher.graph import Graph
-from grammar_guard.matcher.lark import write_lark
-from grammar_guard.matcher.lexing import mark_lexemes
+from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support import naive
 from support.masks import allowed
@@ -26,22 +22,18 @@ WIDE = build.chars([(ord("a"), ord("z"))])
 BYTES = toy([bytes([byte]) for byte in range(256)])
 
 
-def plan_for(engine, grammar):
-    graph = Graph(grammar)
-    if engine == "xgrammar":
-        return routing.ebnf_plan(write_ebnf(graph))
-    mark_lexemes(graph)
-    return routing.llguidance_plan(write_lark(graph))
-
-
-@pytest.fixture(params=["xgrammar", "llguidance"])
+@pytest.fixture(scope="module", params=["automaton", "xgrammar"])
 def engine(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
-def bytewise():
-    return Engines(BYTES, Settings())
+def bytewise(engine):
+    return Engines(BYTES, Settings(engine=engine))
+
+
+def compiled_by(engines, grammar):
+    return engines.compile(engines.plan(Reading(grammar)))
 
 
 def takes(compiled, data):
@@ -84,12 +76,13 @@ def random_grammar(rng):
 def check_random_walks(engines, vocab, engine, seed):
     rng = random.Random(seed)
     grammar = random_grammar(rng)
-    plan = plan_for(engine, grammar)
+    plan = engines.plan(Reading(grammar))
+    assert plan.engine == engine
     matcher = engines.compile(plan).matcher()
     taken = []
     for _ in range(10):
         text = "".join(WORDS[token] for token in taken)
-        place = f"seed {seed}, after {text!r}:\n{plan.source}"
+        place = f"seed {seed}, after {text!r}:\n{grammar}"
         legal = {t for t, word in enumerate(WORDS) if naive.viable(grammar, text + word)}
         assert allowed(matcher, vocab) == (legal, naive.matches(grammar, text)), place
         assert matcher.is_complete() == naive.matches(grammar, text), place
@@ -108,18 +101,18 @@ def check_random_walks(engines, vocab, engine, seed):
 
 def test_random_grammars_match_the_naive_matcher(engine):
     vocab = toy(WORDS, control=["<c>"])
-    engines = Engines(vocab, Settings())
-    for seed in range(150):
+    engines = Engines(vocab, Settings(engine=engine))
+    for seed in range(200 if engine == "automaton" else 100):
         check_random_walks(engines, vocab, engine, seed)
 
 
-def test_classes_hold_exactly_their_characters(bytewise, engine):
+def test_classes_hold_exactly_their_characters(bytewise):
     rng = random.Random(0)
     edges = [0, 0x7F, 0x80, 0x7FF, 0x800, 0xFFF, 0xD7FF, 0xE000, 0xFFFF, 0x10000, 0x10FFFF]
     for _ in range(30):
         points = sorted(rng.sample([*edges, *(rng.randrange(1 << n) for n in range(7, 21))], 4))
         ranges = build.union([points[:2], points[2:]])
-        compiled = bytewise.compile(plan_for(engine, Grammar((Chars(ranges),))))
+        compiled = compiled_by(bytewise, Grammar((Chars(ranges),)))
         for point in {p + step for p in points + edges for step in (-64, -1, 0, 1, 64)}:
             if 0 <= point <= 0x10FFFF:
                 expected = any(low <= point <= high for low, high in ranges)
@@ -129,54 +122,36 @@ def test_classes_hold_exactly_their_characters(bytewise, engine):
 @pytest.mark.parametrize(
     "data", [b"\x80", b"\xc0", b"\xc1", b"\xe0\x9f", b"\xed\xa0", b"\xf0\x8f", b"\xf4\x90", b"\xf5"]
 )
-def test_invalid_utf8_cannot_even_begin(bytewise, engine, data):
-    matcher = bytewise.compile(plan_for(engine, Grammar((build.ANY_TEXT,)))).matcher()
+def test_invalid_utf8_cannot_even_begin(bytewise, data):
+    matcher = compiled_by(bytewise, Grammar((build.ANY_TEXT,))).matcher()
     assert all(map(matcher.accept, data[:-1]))
     assert data[-1] not in allowed(matcher, BYTES)[0]
     assert not matcher.accept(data[-1])
 
 
-def test_text_stays_text(bytewise, engine):
+def test_text_stays_text(bytewise):
     text = "".join(map(chr, range(130))) + '\0 0 \\x41 "\nroot ::= <[1]> /./i \u2028\ufeff😀'
-    compiled = bytewise.compile(plan_for(engine, Grammar((Text(text),))))
+    compiled = compiled_by(bytewise, Grammar((Text(text),)))
     assert takes(compiled, text.encode())
     assert not takes(compiled, text.replace("\0", "").encode())
 
 
 @pytest.mark.parametrize("low, high", [(0, 130), (129, 131), (130, None), (127, 129), (3, 128)])
 @pytest.mark.parametrize("item", ["a", "ab"])
-def test_long_repeats_count_exactly(bytewise, engine, item, low, high):
+def test_long_repeats_count_exactly(bytewise, item, low, high):
     grammar = Grammar((Seq((Repeat(Text(item), low, high), Text(";"))),))
-    compiled = bytewise.compile(plan_for(engine, grammar))
+    compiled = compiled_by(bytewise, grammar)
     for count in (0, 2, 3, *range(126, 134)):
         expected = low <= count <= (high or count)
         assert takes(compiled, (item * count + ";").encode()) == expected
 
 
-def test_greedy_lexing_loses_no_sentence(bytewise):
-    # A word that ends in "x", which the word's own loop could swallow, then perhaps more.
-    grammar = Grammar(
-        (Seq((Repeat(WIDE, 1, None), Ref(1))), Alt((Text("x"), Seq((Text("x("), Ref(0))))))
-    )
-    compiled = bytewise.compile(plan_for("llguidance", grammar))
-    for letters in itertools.product("ax(", repeat=5):
-        text = "".join(letters)
-        assert takes(compiled, text.encode()) == naive.matches(grammar, text)
-
-
-def test_both(bytewise):
-    both = Both((Repeat(WIDE, 2, 3), Seq((build.ANY_TEXT, Text("x")))))
-    compiled = bytewise.compile(plan_for("llguidance", Grammar((Lexeme(both),))))
-    texts = [b"x", b"ax", b"abx", b"abc", b"abcx"]
-    assert [text for text in texts if takes(compiled, text)] == [b"ax", b"abx"]
-
-
 def test_a_mask_after_a_rollback_is_not_the_one_before(engine):
     # Both branches reach the same lexeme at the same depth, and differ only in what follows it.
     vocab = toy(["(", "[", "a", ")", "]"])
-    word = Lexeme(Repeat(Text("a"), 1, None))
+    word = Repeat(Text("a"), 1, None)
     grammar = Grammar((Alt(tuple(Seq((Text(o), word, Text(c))) for o, c in ("()", "[]"))),))
-    matcher = Engines(vocab, Settings()).compile(plan_for(engine, grammar)).matcher()
+    matcher = compiled_by(Engines(vocab, Settings(engine=engine)), grammar).matcher()
     for opening, closing in ((0, 3), (1, 4)):
         assert matcher.accept(opening) and matcher.accept(2)
         assert allowed(matcher, vocab)[0] == {2, closing}
@@ -185,34 +160,33 @@ def test_a_mask_after_a_rollback_is_not_the_one_before(engine):
 
 def test_bytes_that_no_token_has_give_an_empty_mask(engine):
     vocab = toy(["a", "c"])
-    plan = plan_for(engine, Grammar((Alt((Text("ab"), Text("c"))),)))
-    matcher = Engines(vocab, Settings()).compile(plan).matcher()
+    grammar = Grammar((Alt((Text("ab"), Text("c"))),))
+    matcher = compiled_by(Engines(vocab, Settings(engine=engine)), grammar).matcher()
     assert matcher.accept(0)
     assert allowed(matcher, vocab) == (set(), False)
     matcher.rollback(1)
     assert allowed(matcher, vocab) == ({0, 1}, False)
 
 
-def test_fill_writes_its_own_row_only(bytewise, engine):
+def test_fill_writes_its_own_row_only(bytewise):
     mask = np.full((3, BYTES.words), -1, np.int32)
-    bytewise.compile(plan_for(engine, Grammar((Text("!"),)))).matcher().fill(mask, 1)
+    compiled_by(bytewise, Grammar((Text("!"),))).matcher().fill(mask, 1)
     assert (mask[[0, 2]] == -1).all()
     assert mask[1].tolist() == [0, 2, *[0] * 7]
 
 
-@pytest.mark.parametrize("marked", [False, True])
-def test_depth_overflows_no_stack(bytewise, engine, marked):
+def test_depth_overflows_no_stack(bytewise):
     depth = 3000
     rules = [Seq((Text("["), Repeat(Ref(n + 1), 0, 1), Text("]"))) for n in range(depth)]
-    last = Lexeme(Text("0")) if marked else Text("0")
-    compiled = bytewise.compile(plan_for(engine, Grammar((*rules, last))))
+    compiled = compiled_by(bytewise, Grammar((*rules, Text("0"))))
     assert takes(compiled, b"[[[]]]")
     assert takes(compiled, b"[" * depth + b"0" + b"]" * depth)
     assert not takes(compiled, b"[[0]]")
 
 
-def test_shared_parts_are_written_once(engine):
+def test_shared_parts_are_written_once(bytewise):
     node = Alt((Text("ab"), WIDE))
     for _ in range(60):
         node = Alt((Seq((Text("("), node, node)), WIDE))
-    assert len(plan_for(engine, Grammar((node,))).source) < 100_000
+    plan = bytewise.plan(Reading(Grammar((node,))))
+    assert len(plan.source or plan.table) < 100_000

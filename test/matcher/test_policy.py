@@ -6,7 +6,7 @@ import pytest
 
 from grammar_guard.constraints import build
 from grammar_guard.constraints.forms import NativeGrammar, NativeTag, Reading
-from grammar_guard.constraints.ir import Both, Grammar, Lexeme
+from grammar_guard.constraints.ir import Both, Grammar, Lexeme, Token
 from grammar_guard.constraints.regex import read_regex
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
@@ -24,9 +24,9 @@ def real(name):
     return Engines(vocabulary(name, 40), Settings())
 
 
-@pytest.fixture(scope="module", params=[0, 16], ids=["engines", "memo"])
+@pytest.fixture(scope="module", params=["automaton", "xgrammar"])
 def engines(request):
-    return Engines(TOY, Settings(mask_cache_mb=request.param))
+    return Engines(TOY, Settings(engine=request.param))
 
 
 def regex(text):
@@ -65,10 +65,6 @@ def test_open_text_takes_only_text_tokens(name):
     vocab = vocabulary(name, 40)
     others = vocab.control | vocab.end_ids | vocab.padding
     forms = [regex("(?s).*"), regex("(?s).{0,500}"), NativeTag({"type": "any_text"})]
-    assert [real(name).plan(Reading(form)).engine for form in forms[:2]] == [
-        "xgrammar",
-        "llguidance",
-    ]
     masks = []
     for form in forms:
         matcher = start(real(name), form)
@@ -84,7 +80,7 @@ def test_a_spelled_control_token_is_allowed_in_its_place(name):
     vocab = vocabulary(name, 40)
     named = min(vocab.control - vocab.end_ids - vocab.reserved)
     plan = real(name).plan(Reading(Grammar((build.text(f"a{vocab.pieces[named].decode()}"),))))
-    assert plan.named_tokens == {named}
+    assert real(name).named_tokens(plan) == {named}
     matcher = real(name).compile(plan).matcher()
     assert not matcher.accept(named)
     assert matcher.accept(*vocab.spell(b"a"))
@@ -96,13 +92,12 @@ def test_a_spelled_control_token_is_allowed_in_its_place(name):
 
 def test_xgrammar_keeps_a_token_that_merely_contains_a_rejected_one():
     vocab = vocabulary("llama3", 40)
-    matcher = start(real("llama3"), regex("lu(luk|x)"))
+    matcher = start(real("llama3"), NativeGrammar("ebnf", 'root ::= "lu" ("luk" | "x")'))
     assert vocab.pieces.index(b"luluk") in allowed(matcher, vocab)[0]
 
 
-@pytest.mark.parametrize("tail", ["", ".{0,300}"], ids=["xgrammar", "llguidance"])
-def test_a_named_token_is_not_string_content(engines, tail):
-    matcher = start(engines, regex(f"<call>{STRING}</call>{tail}"))
+def test_a_named_token_is_not_string_content(engines):
+    matcher = start(engines, regex(f"<call>{STRING}</call>"))
     assert not_text(matcher) == {CALL}
     assert not_text(matcher, CALL, b'"a') == set()
     assert not_text(matcher, b'</call>"') == {END_CALL}
@@ -117,7 +112,7 @@ def test_a_named_token_may_end_open_text(engines):
 def test_an_end_id_is_only_ever_spelled_out(engines):
     plan = engines.plan(Reading(regex("<eos>")))
     matcher = engines.compile(plan).matcher()
-    assert plan.named_tokens == not_text(matcher) == not_text(matcher, b"<eos>") == set()
+    assert engines.named_tokens(plan) == not_text(matcher) == not_text(matcher, b"<eos>") == set()
     assert matcher.is_complete()
 
 
@@ -146,7 +141,7 @@ def test_native_open_text_stays_valid_utf8(engines):
 def test_a_frame_of_tokens(engines):
     thinking = {"type": "any_tokens", "exclude_tokens": [END_CALL, "<call>"], "max_tokens": 2}
     form = sequence(token("<call>"), thinking, token(END_CALL), embedded(".*"), token(END_CALL))
-    assert engines.plan(Reading(form)).named_tokens == {CALL, END_CALL}
+    assert engines.named_tokens(engines.plan(Reading(form))) == {CALL, END_CALL}
     matcher = start(engines, form)
     assert allowed(matcher, TOY) == ({CALL}, False)
     assert not_text(matcher, CALL, b"a") == {END_CALL}
@@ -159,6 +154,23 @@ def test_a_format_that_closes_with_an_end_id_is_complete_just_before_it(engines)
     assert not_text(matcher, b"a") == set() and not matcher.is_complete()
     assert not_text(matcher, b"b") == set() and matcher.is_complete()
     assert allowed(matcher, TOY) == (set(), True)
+
+
+def test_token_terminals_in_the_normal_form(engines):
+    others = build.repeat(Token(names=("</call>", "a"), negated=True), 0, 2)
+    items = (
+        Token(names=("<call>",)),
+        others,
+        Token(ranges=((END_CALL, END_CALL),)),
+        Token(("<eos>",)),
+    )
+    matcher = start(engines, Grammar((build.seq(*items),)))
+    assert allowed(matcher, TOY) == ({CALL}, False)
+    assert not_text(matcher, CALL) == {CALL, END_CALL}
+    assert not matcher.accept(ord("a")) and not matcher.accept(0x80)
+    assert not_text(matcher, b"\xc3") == set()
+    assert not_text(matcher, b"\xa9") == {END_CALL}
+    assert matcher.accept(END_CALL) and allowed(matcher, TOY) == (set(), True)
 
 
 def test_an_intersection_inside_a_frame(engines):
@@ -180,7 +192,7 @@ def test_an_intersection_inside_a_frame(engines):
 )
 def test_native_grammars_name_tokens(engines, form, engine):
     plan = engines.plan(Reading(form))
-    assert (plan.engine, plan.named_tokens) == (engine, {CALL, END_CALL})
+    assert (plan.engine, engines.named_tokens(plan)) == (engine, {CALL, END_CALL})
     matcher = engines.compile(plan).matcher()
     assert not_text(matcher) == {CALL}
     assert not not_text(matcher, CALL, b"a") & {CALL, OTHER, EOS}

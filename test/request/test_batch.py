@@ -11,21 +11,24 @@ from grammar_guard.request.ending import EndRules
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.step.batch import MaskBuilder
 from grammar_guard.step.faults import Fault, StepFaults, repair_ids
-from grammar_guard_kernel.memo import MaskStore
+from grammar_guard_kernel.matcher import Pool
 from support import naive
 
 CPU = torch.device("cpu")
 
 
 def rows_of(world, mask):
-    return dict(zip(mask.rows.tolist(), map(world.names, mask.bitmask), strict=True))
+    numbers = enumerate(mask.numbers.tolist())
+    return {row: world.names(mask.pool[number]) for row, number in numbers if number >= 0}
 
 
 def verify(world, batch, *links):
-    """A row that is not sent is not masked."""
+    """A row with no mask allows anything."""
     width, anything = len(links[0][0]), {piece.decode() for piece in world.vocab.pieces}
     unmasked = {row: anything for row in range(len(batch) * width) if batch[row // width]}
-    return unmasked | rows_of(world, MaskBuilder(1).verify(batch, *map(np.array, links), CPU))
+    return unmasked | rows_of(
+        world, MaskBuilder(world.engines.store).verify(batch, *map(np.array, links), CPU)
+    )
 
 
 def test_a_tree_is_not_a_chain(world):
@@ -122,17 +125,16 @@ def test_batches_of_trees_agree_with_a_naive_oracle(world, seed):
     for _ in range(2):  # The second time, from stored masks and from where the first left off.
         assert verify(world, batch, *zip(*trees, strict=True)) == expected
     roots = {row // width: names for row, names in expected.items() if row % width == 0}
-    assert rows_of(world, MaskBuilder(1).decode(batch, CPU)) == roots
+    assert rows_of(world, MaskBuilder(world.engines.store).decode(batch, CPU)) == roots
 
 
-def test_stored_masks_serve_a_batch_with_no_call_to_a_matcher(world, monkeypatch):
-    if not world.settings.mask_cache_mb:
-        pytest.skip("no mask is stored")
+def test_one_native_call_serves_a_batch(world, monkeypatch):
     batch = [world.guard("a+"), None, world.guard("cb")]
     links = [[0, *world.ids("a", "c")]] * 3, [[1, -1, -1]] * 3, [[-1, 2, -1]] * 3
-    verify(world, batch, *links)
     monkeypatch.delattr(GuardedMatcher, "fill_tree")
-    assert rows_of(world, MaskBuilder(1).verify(batch, *map(np.array, links), CPU)) == {
+    assert rows_of(
+        world, MaskBuilder(world.engines.store).verify(batch, *map(np.array, links), CPU)
+    ) == {
         0: {"a"},
         1: {"a", "<e>"},
         6: {"c"},
@@ -142,8 +144,11 @@ def test_stored_masks_serve_a_batch_with_no_call_to_a_matcher(world, monkeypatch
 
 def test_a_batch_survives_a_failure_of_its_native_call(world, monkeypatch):
     batch = [world.guard("a+"), world.guard("cb")]
-    monkeypatch.setattr(MaskStore, "fill_batch", lambda *_: 1 / 0)
-    assert rows_of(world, MaskBuilder(1).decode(batch, CPU)) == {0: {"a"}, 1: {"c"}}
+    monkeypatch.setattr(Pool, "mask_batch", lambda *_: 1 / 0)
+    assert rows_of(world, MaskBuilder(world.engines.store).decode(batch, CPU)) == {
+        0: {"a"},
+        1: {"c"},
+    }
 
 
 def test_a_step_touches_only_its_constrained_and_faulty_rows(world):
@@ -155,7 +160,7 @@ def test_a_step_touches_only_its_constrained_and_faulty_rows(world):
     before = logits.clone()
 
     step = StepFaults()
-    step.apply(MaskBuilder(1).decode(batch, CPU), logits, None)
+    step.apply(MaskBuilder(world.engines.store).decode(batch, CPU), logits, None)
     ids = torch.multinomial(logits.softmax(-1), 1).flatten()
     assert torch.equal(logits[0], before[0]) and ids[1] == 2
     ids[0] = -1

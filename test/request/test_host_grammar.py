@@ -45,5 +45,6 @@ def test_a_token_that_the_finish_check_has_fed_is_not_taken_twice(world):
 def test_an_illegal_token_from_the_prefill_server_raises_nothing(world):
     grammar = new_grammar(world)
     grammar.accept_token(*world.ids("c"))
+    world.engines.store.flush()
     assert grammar.guard.error.cause.value == "rejected_token"
     assert len(allowed(world, grammar)) == world.vocab.size

@@ -68,6 +68,7 @@ def test_an_illegal_token_is_recorded_and_not_raised(world, token):
     guard = world.guard("ab")
     guard.accept(0)
     guard.accept(token)
+    world.engines.store.flush()
     assert (guard.error.cause, guard.error_at, guard.end) == (Cause.REJECTED_TOKEN, 1, None)
 
 

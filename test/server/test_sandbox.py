@@ -85,10 +85,10 @@ def test_identical_constraints_compile_once(server):
 
 def test_one_batch_holds_both_engines(server):
     both = [fresh("[a-c]{4}"), {"regex": ".{30,100}", "temperature": 0}]
-    before = metric(server, "grammar_guard_requests_total", engine="llguidance")
+    before = metric(server, "grammar_guard_requests_total", engine="automaton")
     for reply, params in zip(all_at_once(lambda p: generate(server, p), both), both, strict=True):
         assert_valid(reply, params)
-    assert metric(server, "grammar_guard_requests_total", engine="llguidance") == before + 1
+    assert metric(server, "grammar_guard_requests_total", engine="automaton") == before + 1
     assert metric(server, "grammar_guard_mask_seconds_count") > 0
 
 

@@ -2,17 +2,12 @@
 
 import json
 import pickle
-from dataclasses import replace
 from functools import cache
 
 from grammar_guard.constraints import read
-from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeTag
+from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.errors import GuardError
-from grammar_guard.matcher import Engines, routing
-from grammar_guard.matcher.ebnf import write_ebnf
-from grammar_guard.matcher.graph import Graph
-from grammar_guard.matcher.lark import write_lark
-from grammar_guard.matcher.lexing import mark_lexemes
+from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support.masks import allowed
 from support.vocabularies import toy
@@ -23,8 +18,8 @@ _COMMON = b'abc0123456789.-"[]{},:tfn'
 
 
 @cache
-def _engines():
-    return Engines(BYTES, Settings())
+def _engines(engine):
+    return Engines(BYTES, Settings(engine=engine))
 
 
 def reading_of(constraint, kind="json_schema", style=None, **settings):
@@ -33,12 +28,12 @@ def reading_of(constraint, kind="json_schema", style=None, **settings):
 
 
 class Served:
-    """`engine` overrides the guard's choice, as far as that engine can run the grammar."""
+    """`engine` is as in `GRAMMAR_GUARD_ENGINE`."""
 
-    def __init__(self, reading, engine="llguidance"):
+    def __init__(self, reading, engine="automaton"):
         self.deferred = reading.deferred
         self.check = pickle.loads(pickle.dumps(reading.check))
-        self._compiled = _engines().compile(_plan(reading, engine))
+        self._compiled = _engines(engine).compile(_engines(engine).plan(reading))
 
     def verdict(self, text):
         matcher = self._compiled.matcher()
@@ -67,24 +62,3 @@ class Served:
             reply.append(rng.choice(sorted(tokens if roll > 0.98 else choices)))
             assert matcher.accept(reply[-1])
         return None
-
-
-def _plan(reading, engine):
-    grammar = reading.form
-    if isinstance(grammar, NativeTag):
-        grammar = grammar.equivalent
-        if engine == "xgrammar" and not _has_intersection(grammar):
-            reading = replace(reading, form=replace(reading.form, equivalent=None))
-        if engine != "llguidance" or grammar is None:
-            return _engines().plan(reading)
-    if engine is None:
-        return _engines().plan(reading)
-    if engine == "xgrammar" and (ebnf := write_ebnf(Graph(grammar))):
-        return routing.xgrammar_plan("ebnf", ebnf.source, 0)
-    graph = Graph(grammar)
-    mark_lexemes(graph)
-    return routing.llguidance_plan(write_lark(graph))
-
-
-def _has_intersection(grammar):
-    return grammar is not None and write_ebnf(Graph(grammar)) is None

@@ -20,6 +20,7 @@ from grammar_guard.host.runtime import Runtime
 from grammar_guard.matcher.protocol import Matcher
 from grammar_guard.request.beginning import Beginning
 from grammar_guard.request.closers import ClosingMatcher, find_closers
+from grammar_guard.request.closing import BudgetedMatcher
 from grammar_guard.request.ending import EndRules
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.request.stops import StopScanner, compile_stop
@@ -177,7 +178,12 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         if wrap is not answer:
             matcher = ReasoningMatcher(wrap, state.vocab, ends.ids - ends.textual)
         beginning.resume(matcher, state.vocab)
-        return ClosingMatcher(matcher, state.vocab, closers) if closers else matcher
+        if closers:
+            matcher = ClosingMatcher(matcher, state.vocab, closers)
+        # With `n` above 1, SGLang first sends a copy of the request that generates nothing.
+        if prepared.closes and params.max_new_tokens and answer.matcher.automaton:
+            matcher = BudgetedMatcher(matcher, answer.matcher.automaton, params.max_new_tokens)
+        return matcher
 
     stops = None
     if params.stop_strs or params.stop_regex_strs:

@@ -97,7 +97,7 @@ def start_runtime(nursery: Nursery, vocab: Vocabulary, style: JsonStyle) -> Runt
         nursery, vocab, settings, style, on_restart=lambda: state.metrics.worker_restarts.inc()
     )
     cache = GrammarCache(compiler.submit, settings)
-    state: Runtime = Runtime(vocab, settings, compiler, cache, MaskBuilder(vocab.words))
+    state: Runtime = Runtime(vocab, settings, compiler, cache, MaskBuilder(compiler.engines.store))
     runtime.active = state
     return state
 

@@ -48,6 +48,17 @@ class _KeptToken(finish_reasons.FINISH_MATCHED_TOKEN):
         return super().to_json() | {KEEP: True}
 
 
+class _Narrowed(finish_reasons.FINISH_LENGTH):
+    """The budget shaped the reply, so it ends with `length`. It is still trimmed at its stop."""
+
+    def __init__(self, stop: Any, length: int) -> None:
+        super().__init__(length)
+        self._stop = stop
+
+    def to_json(self) -> dict[str, Any]:
+        return self._stop.to_json() | super().to_json()
+
+
 def abort_reason(
     state: Runtime | None, rid: str, constraint: Constraint | None, error: GuardError
 ) -> Any:
@@ -151,21 +162,20 @@ def _finish_constrained(
     stops = grammar.stops.scan(ids, length) if grammar.stops else []
     may_end = bool(stops) or length == most or not guard.ends.ids.isdisjoint(ids[start:length])
     if not may_end:
-        if state.ranks.is_alone and guard.error is not None and guard.error_at < length:
-            _fail(state, req, guard.error.cause, max(guard.error_at, start))
-        return
+        return  # A failure comes back as a fault of the next step, on which the ranks agree.
+    state.masks.accept_queued()
 
     ended = guard.end is not None and guard.end < length
-    reason, answer = None, None
+    reason, answer, masks = None, None, length
     for stop in stops:
         if ended and stop.length > guard.end:  # type: ignore[operator]
             break
         if (answer := _answer_at(state, grammar, stop)) is not None:
-            reason, length = _StopAt(stop), stop.length
+            reason, length, masks = _StopAt(stop), stop.length, stop.length
             break
     if reason is None and ended:
         assert guard.end is not None
-        is_text = guard.end_is_text
+        is_text, masks = guard.end_is_text, guard.end + 1
         reason = _end_reason(
             state, ids[guard.end], is_text and not req.sampling_params.no_stop_trim
         )
@@ -174,6 +184,10 @@ def _finish_constrained(
             answer = guard.answer(guard.end + is_text)
     elif reason is None and length == most:
         reason = finish_reasons.FINISH_LENGTH(most)
+        if guard.budgeted and grammar.check is not None:
+            answer = guard.answer(length)
+    if guard.budgeted and reason is not None and guard.was_narrowed(masks):
+        reason = _Narrowed(reason, most)
 
     # A failure past the last token counts only if it kept this rank from looking at a stop.
     doubt = guard.error is not None and (guard.error_at < length or bool(stops) or ended)

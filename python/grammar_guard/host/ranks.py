@@ -14,11 +14,10 @@ T = TypeVar("T")
 class Ranks:
     """Each method is a collective: every rank has to call it at the same point."""
 
-    def __init__(self, groups: Sequence[Any] = (), stages: int = 1) -> None:
+    def __init__(self, groups: Sequence[Any] = ()) -> None:
         """`groups` are SGLang's `GroupCoordinator`s, whose product is one pipeline stage."""
         self._groups = [group for group in groups if group is not None and group.world_size > 1]
         self.shares_batch = bool(self._groups)
-        self.is_alone = not self._groups and stages == 1
         self.leads = all(group.is_first_rank for group in self._groups)
 
     def highest_on_device(self, codes: torch.Tensor) -> None:

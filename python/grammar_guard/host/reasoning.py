@@ -14,9 +14,10 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
 
 from grammar_guard.constraints.forms import Constraint
-from grammar_guard.matcher.protocol import Bitmask, Compiled
+from grammar_guard.matcher.protocol import Bitmask, Compiled, Matcher
 from grammar_guard.request.bits import TokenBits
 from grammar_guard.vocab import Vocabulary
+from grammar_guard_kernel import matcher as kernel
 
 
 class _Rejected(Exception):
@@ -65,7 +66,7 @@ class Answer(BaseGrammarObject):
         return Answer(self.constraint).bind(self._compiled)
 
 
-class ReasoningMatcher:
+class ReasoningMatcher(Matcher):
     """`wrap.grammar` is a bound `Answer`, or None for a plain request under strict thinking."""
 
     def __init__(self, wrap: Any, vocab: Vocabulary, end_ids: frozenset[int]) -> None:
@@ -82,18 +83,17 @@ class ReasoningMatcher:
         return [] if self._answer is None else self._answer.tokens
 
     @property
-    def fill_tree(self) -> Any:
-        return self._after_thinking("fill_tree")
+    def thinking_is_over(self) -> bool:
+        """For good: from here on, every token goes to the answer's own matcher."""
+        return type(self._wrap) is ReasonerGrammarObject and self._wrap._is_generation()
 
     @property
-    def cursor(self) -> Any:
-        return self._after_thinking("cursor")
+    def end_of_thinking(self) -> Sequence[int]:
+        wrap = self._wrap
+        return wrap.think_end_ids[wrap._matched_think_end_tokens :] if wrap._is_thinking() else ()
 
-    def _after_thinking(self, name: str) -> Any:
-        """The engine's own fast paths apply once thinking is over for good."""
-        if type(self._wrap) is ReasonerGrammarObject and self._wrap._is_generation():
-            return getattr(self._answer and self._answer.matcher, name, None)
-        return None
+    def native(self) -> kernel.Matcher | None:
+        return self._answer.matcher.native() if self._answer and self.thinking_is_over else None
 
     def fill(self, mask: Bitmask, row: int) -> bool:
         answer = self._answer

@@ -25,6 +25,7 @@ def stream_output(
     state = runtime.active
     if state is None or all(req.grammar is None for req in reqs):
         return original(streamer, reqs, *args, **kwargs)
+    state.masks.accept_queued()  # So that a rejected token is known before it is streamed.
     now = []
     for req in reqs:
         grammar = req.grammar

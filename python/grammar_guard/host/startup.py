@@ -30,7 +30,7 @@ def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
         _start_with_own_tokenizer(manager, scheduler.model_config)
     state = runtime.active
     groups = (scheduler.dp_tp_group, getattr(manager, "grammar_sync_cp_group", None))
-    ranks = Ranks(groups, manager.pp_size)
+    ranks = Ranks(groups)
     reports = ranks.leads and manager.pp_rank == 0
     if state is None:
         if reports:

@@ -1,4 +1,8 @@
-"""xgrammar and llguidance behind one matcher protocol, and the choice between them."""
+"""The engines behind one matcher protocol.
+
+The automaton serves every grammar in the normal form. xgrammar serves what only it can read, and
+llguidance its own dialect of Lark.
+"""
 
 from __future__ import annotations
 
@@ -7,89 +11,92 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from grammar_guard.constraints import read
-from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeGrammar, NativeTag, Reading
+from grammar_guard.constraints.forms import NativeGrammar, NativeTag, Reading
 from grammar_guard.constraints.ir import Grammar
-from grammar_guard.matcher import routing
-from grammar_guard.matcher.graph import Graph
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.matcher import automaton
+from grammar_guard.matcher.ebnf import plan_ebnf
 from grammar_guard.matcher.llg import LLGuidance
-from grammar_guard.matcher.memo import MaskMemo, state_table
 from grammar_guard.matcher.native import plan_native
-from grammar_guard.matcher.policy import Names, NamingMatcher, NativeMatcher, Utf8Screen, Wrapped
+from grammar_guard.matcher.policy import Names, NamingMatcher, Utf8Matcher, Utf8Screen, Wrapped
 from grammar_guard.matcher.protocol import Compiled, Plan
+from grammar_guard.matcher.table import plan_table
 from grammar_guard.matcher.tags import plan_tag
 from grammar_guard.matcher.tokens import Spellings
 from grammar_guard.matcher.xgr import XGrammar
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
+from grammar_guard_kernel import matcher as kernel
 
 __all__ = ["Engines"]
 
 T = TypeVar("T")
 
-_COMMON_SCHEMA = '{"type": "array", "items": {"type": ["string", "number"]}}'
-
 
 class Engines:
-    """Both engines for one vocabulary. Any thread may plan and compile."""
+    """All engines for one vocabulary. Any thread may plan and compile."""
 
     def __init__(self, vocab: Vocabulary, settings: Settings) -> None:
         self._vocab = vocab
         self._settings = settings
-        self.memo = MaskMemo(vocab, settings)
+        self.store = automaton.new_store(vocab, settings)
         self._spellings = Spellings(vocab)
         self._tables: dict[object, Any] = {}
         self._lock = threading.Lock()
 
-    def warm(self) -> None:
-        """Builds the tables that the first grammars would otherwise wait for."""
-        for build in (XGrammar, LLGuidance, Utf8Screen):
-            self._table(build)
-        # xgrammar keeps the masks of JSON's strings, numbers and whitespace for later grammars.
-        common = Constraint("json_schema", _COMMON_SCHEMA)
-        self.compile(self.plan(read(common, JsonStyle(), self._settings)))
+    def warm(self, every_engine: bool = False) -> None:
+        """Builds what the first grammars would otherwise wait for."""
+        automaton.warm(self.store, self._vocab, self._spellings, self._settings)
+        if every_engine or self._settings.engine == "xgrammar":
+            for build in (XGrammar, LLGuidance, Utf8Screen):
+                self._table(build)
 
     def plan(self, reading: Reading) -> Plan:
         """Depends only on the reading, the vocabulary and the settings, so ranks agree."""
         form = reading.form
-        if isinstance(form, NativeTag):
-            plan = plan_tag(form, self._spellings)
-        elif isinstance(form, NativeGrammar):
+        if isinstance(form, NativeTag) and form.equivalent is not None:
+            form = form.equivalent
+        if isinstance(form, Grammar):
+            return self._plan_grammar(form, reading)
+        if reading.close_in_budget:
+            detail = "close_in_budget does not work with a grammar that only an engine can read"
+            raise GuardError(Cause.UNSUPPORTED, detail)
+        if isinstance(form, NativeGrammar):
             xgr, llg = self._table(XGrammar), self._table(LLGuidance)
-            plan = plan_native(form, self._spellings, xgr, llg)
-        else:
-            graph = Graph(form)
-            spelled = self._spellings.named_in(routing.literals(graph))
-            plan = replace(routing.route(graph, form), spelled_tokens=spelled)
-        named = (plan.spelled_tokens | plan.token_terminals) - self._vocab.end_ids
-        grammar = form.equivalent if isinstance(form, NativeTag) else form
-        states = None
-        if (
-            self._settings.mask_cache_mb
-            and isinstance(grammar, Grammar)
-            and not plan.token_terminals
-        ):
-            states = state_table(grammar)
-        return replace(plan, named_tokens=named, states=states)
+            return plan_native(form, self._spellings, xgr, llg)
+        return plan_tag(form, self._spellings)
 
     def compile(self, plan: Plan) -> Compiled:
         """Uses one thread, and releases the GIL while the engine works."""
-        engine = self._table(XGrammar) if plan.engine == "xgrammar" else self._table(LLGuidance)
-        compiled: Compiled = engine.compile(plan)
-        if plan.native:
+        compiled: Compiled
+        if plan.engine == "automaton":
+            compiled = kernel.Grammar(self.store, plan.table, plan.spelled_tokens, plan.closes)
+        elif plan.engine == "xgrammar":
+            compiled = self._table(XGrammar).compile(plan)
+        else:
+            compiled = self._table(LLGuidance).compile(plan)
+        if plan.takes_any_bytes:
             compiled = self._screened(compiled, plan)
-        compiled = self.memo.wrap(compiled, plan.states, walks=not plan.native)
-        if plan.spelled_tokens:
+        if plan.spelled_tokens and plan.engine != "automaton":
             compiled = self._naming(compiled, plan)
         return compiled
 
+    def named_tokens(self, plan: Plan) -> frozenset[int]:
+        """The control tokens that the plan's masks may allow."""
+        return (plan.spelled_tokens | plan.token_terminals) - self._vocab.end_ids
+
+    def _plan_grammar(self, grammar: Grammar, reading: Reading) -> Plan:
+        plan = plan_table(grammar, self._spellings, reading.literals)
+        if reading.close_in_budget:
+            return replace(plan, closes=True)
+        if self._settings.engine == "xgrammar" and (ebnf := plan_ebnf(grammar)):
+            return replace(ebnf, spelled_tokens=plan.spelled_tokens)
+        return plan
+
     def _screened(self, inner: Compiled, plan: Plan) -> Compiled:
-        screen = self._table(Utf8Screen)
+        screen, named = self._table(Utf8Screen), self.named_tokens(plan)
         ends = plan.token_terminals & self._vocab.end_ids
-        controls = plan.token_terminals - ends
-        return Wrapped(
-            inner.size_bytes, lambda: NativeMatcher(inner.matcher(), screen, controls, ends)
-        )
+        return Wrapped(inner.size_bytes, lambda: Utf8Matcher(inner.matcher(), screen, named, ends))
 
     def _naming(self, inner: Compiled, plan: Plan) -> Compiled:
         names = Names(self._vocab, plan.spelled_tokens)

@@ -1,4 +1,4 @@
-"""A grammar as a graph in which equal parts are one object, with the facts that writers need.
+"""A grammar as a graph in which equal parts are one object, with the facts that `ebnf.py` needs.
 
 Rules that are not recursive are inlined, so a part is regular just when no `REF` lies below it.
 Nothing here recurses: a grammar may be deeper than Python's stack.
@@ -6,13 +6,13 @@ Nothing here recurses: a grammar may be deeper than Python's stack.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import lru_cache
 from typing import Any
 
 from grammar_guard.constraints import ir
+from grammar_guard.constraints.walk import children
 
 # A set of characters is summed up in an int: a bit for each ASCII one, and one for all the rest.
 NON_ASCII = 1 << 128
@@ -29,12 +29,12 @@ class Kind(IntEnum):
     SEQ = auto()
     ALT = auto()
     REPEAT = auto()
-    BOTH = auto()
     LEXEME = auto()
+    """A rule that calls no other, such as a JSON string."""
     REF = auto()
 
 
-TEXT, CHARS, SEQ, ALT, REPEAT, BOTH, LEXEME, REF = Kind
+TEXT, CHARS, SEQ, ALT, REPEAT, LEXEME, REF = Kind
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -89,7 +89,7 @@ class Graph:
         self.root = self._read(grammar)
         self.order: list[Part] = []
         """Every part, each after those below it except round a cycle."""
-        self.reorder()
+        self._find_order()
         if not self.root.regular:
             _settle([part for part in self.order if not part.regular])
 
@@ -105,9 +105,7 @@ class Graph:
             _derive(part)
         return part
 
-    def reorder(self) -> None:
-        """Brings `order` and `uses` up to date with changes to the parts."""
-        self.order = []
+    def _find_order(self) -> None:
         seen = {self.root}
         self.root.uses = 1
         stack = [(self.root, iter(self.root.parts))]
@@ -123,11 +121,9 @@ class Graph:
             else:
                 self.order.append(stack.pop()[0])
 
-    def find_followers(self, after_root: int, into_lexemes: bool = True) -> None:
-        for part in self.order:
-            part.after = 0
+    def find_followers(self, after_root: int) -> None:
         self.root.after = after_root
-        pending = [part for part in self.order if part.parts] if into_lexemes else self._structure()
+        pending = [part for part in self.order if part.parts]
         waiting = set(pending)
         while pending:
             part = pending.pop()
@@ -138,19 +134,11 @@ class Graph:
             for below in reversed(part.parts):
                 if after & ~below.after:
                     below.after |= after
-                    if below not in waiting and (into_lexemes or below.kind is not LEXEME):
+                    if below not in waiting:
                         waiting.add(below)
                         pending.append(below)
                 if part.kind is SEQ:
                     after = below.first | after if below.nullable else below.first
-
-    def settle_structure(self) -> None:
-        """Passes changes to the lexemes' `first` on to the parts above them."""
-        _settle(self._structure())
-
-    def _structure(self) -> list[Part]:
-        outside = set(outside_lexemes(self))
-        return [part for part in self.order if part.kind is not LEXEME and part in outside]
 
     def _read(self, grammar: ir.Grammar) -> Part:
         done: dict[int, Part] = {}
@@ -178,6 +166,8 @@ class Graph:
                 if node.rule in cycles:
                     cycles[node.rule].parts = (part,)
                     part = cycles[node.rule]
+                elif part.regular and part.parts and not part.marked and node.rule:
+                    part = self.make(LEXEME, (part,))
                 rules[node.rule] = part
             elif node.rule not in rules:
                 rules[node.rule] = None
@@ -209,46 +199,10 @@ def _settle(parts: list[Part]) -> None:
             pending += fresh
 
 
-def ambiguous_repeats(graph: Graph) -> Iterator[Part]:
-    """The repeats whose round can end with a repeat or an option that may also begin one."""
-    runs_on: dict[Part, int] = {}  # What may extend a text that already matches the part.
-    for part in graph.order:
-        bits = 0
-        for below in reversed(part.parts):
-            bits |= runs_on.get(below, 0)
-            if part.kind is SEQ and not below.nullable:
-                break
-        if part.kind is REPEAT:
-            low, high = part.value
-            if high != 1 and bits & part.first:
-                yield part
-            bits |= part.first if low != high else 0
-        runs_on[part] = bits | part.first if part.nullable else bits
-
-
-def outside_lexemes(graph: Graph) -> list[Part]:
-    """The parts that no lexeme hides, the outermost lexemes included."""
-    found = [graph.root]
-    seen = {graph.root}
-    for part in found:
-        if part.kind is not LEXEME:
-            found += [below for below in dict.fromkeys(part.parts) if below not in seen]
-            seen.update(part.parts)
-    return found
-
-
-def _shape(
-    node: ir.Seq | ir.Alt | ir.Repeat | ir.Lexeme | ir.Both,
-) -> tuple[Kind, tuple[ir.Node, ...], Any]:
-    if isinstance(node, ir.Seq):
-        return SEQ, node.items, None
-    if isinstance(node, ir.Alt):
-        return ALT, node.options, None
+def _shape(node: ir.Node) -> tuple[Kind, tuple[ir.Node, ...], Any]:
     if isinstance(node, ir.Repeat):
         return REPEAT, (node.item,), (node.low, node.high)
-    if isinstance(node, ir.Lexeme):
-        return LEXEME, (node.item,), None
-    return BOTH, node.items, None
+    return ALT if isinstance(node, ir.Alt) else SEQ, children(node), None
 
 
 def _derive(part: Part) -> None:

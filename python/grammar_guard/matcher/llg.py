@@ -9,7 +9,7 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.matcher.protocol import Bitmask, Plan
+from grammar_guard.matcher.protocol import Bitmask, Matcher, Plan
 from grammar_guard.matcher.tokens import acceptable, engine_pieces
 from grammar_guard.vocab import Vocabulary
 
@@ -67,7 +67,7 @@ class _Compiled:
     """Holds a parser at the start. Its copies share its lexer, whose states are built on demand."""
 
     def __init__(self, tokenizer: LLTokenizer, plan: Plan, vocab: Vocabulary) -> None:
-        self.size_bytes = plan.size_bytes
+        self.size_bytes = plan.estimated_bytes
         self.acceptable = acceptable(vocab, plan.token_terminals)
         self.words = vocab.words
         self._tokenizer = tokenizer
@@ -90,7 +90,7 @@ class _Compiled:
         raise GuardError(Cause.INVALID_CONSTRAINT, message[:200])
 
 
-class _Matcher:
+class _Matcher(Matcher):
     """llguidance remembers its last mask by the parser's depth, and keeps it through a rollback,
     after which that depth may mean something else. So a rollback past the last mask goes on from a
     copy of `_clean`, a parser that only ever takes tokens."""

@@ -12,13 +12,13 @@ import xgrammar
 
 from grammar_guard.constraints.forms import NativeGrammar
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.matcher import routing
-from grammar_guard.matcher.lark import EXACT_MASKS
 from grammar_guard.matcher.llg import LLGuidance
 from grammar_guard.matcher.protocol import Plan
 from grammar_guard.matcher.tokens import Spellings
 from grammar_guard.matcher.xgr import XGrammar, refusal
 
+# Without it, llguidance allows text that the grammar forces in only one tokenization.
+_EXACT_MASKS = '%llguidance {"no_forcing": true}\n'
 _STRING = r'"(?:\\.|[^"\\\n])*"'
 _CLASS = r"\[(?:\\.|[^\]\\\n])*\]"
 _EBNF = re.compile(
@@ -44,22 +44,25 @@ def plan_native(
     lark = grammar.dialect == "lark"
     source, terminals, literals = scan(grammar.text, lark, spellings)
     # The option goes last, so that messages keep their line numbers.
-    for_llguidance = f"{source}\n{EXACT_MASKS}"
+    for_llguidance = f"{source}\n{_EXACT_MASKS}"
     try:
         parsed = xgr.parse(source, lark)
     except GuardError:
         if not (lark and llg.reads(for_llguidance)):
             raise
-        plan = routing.llguidance_plan(for_llguidance)
+        plan = Plan("llguidance", "lark", for_llguidance)
     else:
         if _matches_nothing(parsed):
             raise GuardError(Cause.UNSATISFIABLE, "the grammar can match nothing")
         if lark and _is_costly(source) and llg.reads(for_llguidance):
-            plan = routing.llguidance_plan(for_llguidance)
+            plan = Plan("llguidance", "lark", for_llguidance)
         else:
-            plan = routing.xgrammar_plan(grammar.dialect, source, routing.QUICK_MS)
+            plan = Plan("xgrammar", grammar.dialect, source)
     return replace(
-        plan, native=True, token_terminals=terminals, spelled_tokens=spellings.named_in(literals)
+        plan,
+        takes_any_bytes=True,
+        token_terminals=terminals,
+        spelled_tokens=spellings.named_in(literals),
     )
 
 

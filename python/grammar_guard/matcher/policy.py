@@ -1,4 +1,4 @@
-"""Matchers that correct an engine's: for named control tokens, and for native grammars."""
+"""Matchers that correct an engine's: for named control tokens, and for invalid UTF-8."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from grammar_guard.matcher.protocol import Bitmask, Matcher
 from grammar_guard.vocab import Vocabulary
+from grammar_guard_kernel import matcher as kernel
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,9 @@ def _misspelt(piece: bytes) -> bytes:
     return (text[:middle] + ("z" if text[middle] == "x" else "x") + text[middle + 1 :]).encode()
 
 
-class NamingMatcher:
+class NamingMatcher(Matcher):
     """Allows a named control token where its spelling is allowed, and takes it as that spelling.
+    The automaton does the same by itself.
 
     The exception is the content of a quoted string, where a tool tag would only be data. That is a
     place that takes a backslash but not a made-up escape, and also takes the token misspelt. In
@@ -156,8 +158,8 @@ class Utf8Screen:
 _UNFINISHED = (b"", b"\xc2", b"\xe1", b"\xf1", b"\xe0", b"\xed", b"\xf0", b"\xf4")
 
 
-class NativeMatcher:
-    """Screens a grammar that the engine read itself, whose open text may take any bytes or tokens.
+class Utf8Matcher(Matcher):
+    """Keeps to valid UTF-8 a grammar whose open text may take any bytes or tokens.
 
     Where such a grammar ends with an end id, it counts as complete just before it.
     """
@@ -170,6 +172,10 @@ class NativeMatcher:
         self._controls = controls
         self._ends = ends
         self._unfinished = [b""]
+
+    @property
+    def automaton(self) -> kernel.Matcher | None:
+        return self._inner.automaton
 
     def fill(self, mask: Bitmask, row: int) -> bool:
         complete = self._inner.fill(mask, row)

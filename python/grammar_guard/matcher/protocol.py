@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-EngineName = Literal["xgrammar", "llguidance"]
-Dialect = Literal["ebnf", "lark", "structural_tag"]
+if TYPE_CHECKING:
+    from grammar_guard_kernel import matcher as kernel
+
+EngineName = Literal["automaton", "xgrammar", "llguidance"]
+Dialect = Literal["table", "ebnf", "lark", "structural_tag"]
 
 Bitmask = NDArray[np.int32]
 """`[rows, words]`, contiguous. Bit `t % 32` of word `t // 32` is set where token `t` is allowed."""
@@ -21,21 +25,24 @@ class Plan:
 
     engine: EngineName
     dialect: Dialect
-    source: str
-    named_tokens: frozenset[int] = frozenset()
-    """The control tokens that the grammar names on purpose. Its masks allow no others."""
+    source: str = ""
+    table: bytes = b""
+    """The automaton's, in place of a source."""
     spelled_tokens: frozenset[int] = frozenset()
-    """Those among them that it names by their spelling."""
-    native: bool = False
-    """Whether the source uses more of the engine's language than the normal form is written in."""
+    """The control tokens that the grammar names by their spelling."""
+    token_terminals: frozenset[int] = frozenset()
+    """The control and end ids that it names by id. Its masks allow no other control tokens."""
+    takes_any_bytes: bool = False
+    """Whether it could write invalid UTF-8, as open text that is matched by the token can."""
     has_cycle: bool = False
     """Whether two or more rules of its EBNF call each other."""
-    token_terminals: frozenset[int] = frozenset()
-    """The control and end ids that a native source holds as tokens rather than as text."""
-    states: bytes | None = None
-    """The grammar as a table for `MaskMemo`, where its masks can be reused."""
-    size_bytes: int = 0
-    """An estimate of the compiled grammar's memory. Measuring it would differ between ranks."""
+    closes: bool = False
+    """Whether its replies have to close within their budget of tokens."""
+
+    @property
+    def estimated_bytes(self) -> int:
+        """For xgrammar and llguidance. Measuring their memory would differ between ranks."""
+        return (1 << 20) + 100 * len(self.source)
 
 
 class Matcher(Protocol):
@@ -56,6 +63,28 @@ class Matcher(Protocol):
 
     def is_complete(self) -> bool:
         """Whether the text so far is a whole sentence."""
+
+    def native(self) -> kernel.Matcher | None:
+        """The automaton's matcher, if all further tokens may go straight to it.
+
+        The caller takes them back from it before it uses this matcher again.
+        """
+        return None
+
+    @property
+    def answer(self) -> list[int] | None:
+        """The tokens that the constraint governs, if those are not all that were accepted."""
+        return None
+
+    @property
+    def end_of_thinking(self) -> Sequence[int]:
+        """The tokens that would end the thinking from here. None are needed outside it."""
+        return ()
+
+    @property
+    def automaton(self) -> kernel.Matcher | None:
+        """Of an engine's matcher: the automaton beneath it, even where `native` gives none."""
+        return None
 
 
 class Compiled(Protocol):

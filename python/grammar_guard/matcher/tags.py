@@ -1,75 +1,43 @@
-"""Plans a structural tag."""
+"""Plans a structural tag that has no normal form, for xgrammar to read."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 from typing import Any
 
 from grammar_guard.constraints import automata, walk
 from grammar_guard.constraints.forms import NativeTag
-from grammar_guard.constraints.ir import Both, Grammar, Node
+from grammar_guard.constraints.ir import Both, Grammar, Node, Text
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.matcher import routing
-from grammar_guard.matcher.ebnf import write_ebnf
-from grammar_guard.matcher.graph import Graph
-from grammar_guard.matcher.lark import write_lark
-from grammar_guard.matcher.lexing import has_bare_text, mark_lexemes
+from grammar_guard.matcher.ebnf import plan_ebnf
 from grammar_guard.matcher.native import scan, styled_literals
 from grammar_guard.matcher.protocol import Plan
 from grammar_guard.matcher.tokens import Spellings
 
 _TEXT_FIELDS = {"value", "begin", "end", "triggers", "separator", "rules"}
-_OPEN_TEXT = {"any_text", "triggered_tags", "dispatch", "any_tokens"}
-_OPEN_TEXT_MS = 30.0
-_QUICK_MS = 3 * routing.QUICK_MS  # In the open text of a tag, xgrammar's masks are far quicker.
-_RULE_MS = 0.05
 
 
 def plan_tag(tag: NativeTag, spellings: Spellings) -> Plan:
     writer = _Writer(spellings)
-    written = writer.format(tag.format)
-    plan = None
-    needs_llguidance = writer.unwritten or writer.has_nested_markers()
-    if tag.equivalent is not None and (needs_llguidance or writer.cost_ms > _QUICK_MS):
-        graph = Graph(tag.equivalent)
-        mark_lexemes(graph)
-        if needs_llguidance or writer.cost_ms > routing.BEARABLE_MS or not has_bare_text(graph):
-            plan = routing.llguidance_plan(write_lark(graph))
-    if plan is None:
-        if writer.unwritten:
-            writer = _Writer(spellings, expand=True)
-            written = writer.format(tag.format)
-        source = json.dumps({"type": "structural_tag", "format": written}, ensure_ascii=False)
-        plan = routing.xgrammar_plan("structural_tag", source, writer.cost_ms)
-        terminals = frozenset(writer.terminals)
-        plan = replace(plan, native=True, has_cycle=writer.has_cycle, token_terminals=terminals)
-    return replace(plan, spelled_tokens=spellings.named_in(writer.literals))
+    written = {"type": "structural_tag", "format": writer.format(tag.format)}
+    return Plan(
+        "xgrammar",
+        "structural_tag",
+        json.dumps(written, ensure_ascii=False),
+        spelled_tokens=spellings.named_in(writer.literals),
+        token_terminals=frozenset(writer.terminals),
+        takes_any_bytes=True,
+        has_cycle=True,
+    )
 
 
 class _Writer:
     """Copies a format, with its grammars as EBNF and its tokens as ids."""
 
-    def __init__(self, spellings: Spellings, expand: bool = False) -> None:
+    def __init__(self, spellings: Spellings) -> None:
         self._spellings = spellings
-        self._expand = expand
-        self._dearest_ms = 0.0
-        self.cost_ms = 0.0
-        self.unwritten = False
-        self.has_cycle = False
         self.literals: list[str] = []
         self.terminals: set[int] = set()
-        self._open_texts: list[set[str]] = []
-        self._ends: list[str] = []  # Those of the innermost tag, which also stop open text.
-
-    def has_nested_markers(self) -> bool:
-        """Whether one marker of open text lies inside another. xgrammar's search for them then
-        misses the inner one, or gives up the outer one too soon."""
-        for markers in self._open_texts:
-            tails = "\0".join([marker[1:] for marker in markers])
-            if any(marker in tails for marker in markers if marker):
-                return True
-        return False
 
     def format(self, source: dict[str, Any]) -> dict[str, Any]:
         kind = source.get("type")
@@ -80,13 +48,6 @@ class _Writer:
             return source
         if kind == "regex":
             self.literals.append(source["pattern"].replace("\\", ""))
-        outer_ends = self._ends
-        if kind in _OPEN_TEXT:
-            self.cost_ms += _OPEN_TEXT_MS
-            triggers = source.get("triggers") or [rule[0] for rule in source.get("rules", ())]
-            self._open_texts.append({*triggers, *source.get("excludes", ()), *outer_ends})
-        elif isinstance(ends := source.get("end"), str | list):
-            self._ends = [ends] if isinstance(ends, str) else ends
         copy = dict(source)
         if kind == "token":
             copy["token"] = self._token(source["token"])
@@ -96,9 +57,7 @@ class _Writer:
             copy["trigger_tokens"] = [self._token(token) for token in copy["trigger_tokens"]]
         if "exclude_tokens" in copy:
             copy["exclude_tokens"] = [self._spellings.id_of(t) for t in copy["exclude_tokens"]]
-        copy = {field: self._field(field, value) for field, value in copy.items()}
-        self._ends = outer_ends
-        return copy
+        return {field: self._field(field, value) for field, value in copy.items()}
 
     def _field(self, field: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -120,16 +79,15 @@ class _Writer:
             self.terminals |= terminals
             self.literals += literals
             return source
-        graph = Graph(_without_both(grammar) if self._expand else grammar)
-        self.literals += routing.literals(graph)
-        if (ebnf := write_ebnf(graph, embedded=True)) is None:
-            self.unwritten = True
-            return ""
-        # The schemas of a set of tools share their costly rules, which xgrammar compiles once.
-        self.cost_ms += max(ebnf.cost_ms - self._dearest_ms, _RULE_MS * ebnf.source.count("\n"))
-        self._dearest_ms = max(self._dearest_ms, min(ebnf.cost_ms, routing.QUICK_MS))
-        self.has_cycle |= ebnf.has_cycle
-        return ebnf.source
+        nodes = walk.postorder(*grammar.rules)
+        self.literals += [node.value for node in nodes if isinstance(node, Text)]
+        plan = plan_ebnf(_without_both(grammar), embedded=True)
+        if plan is None:
+            detail = (
+                "keys in a free order, and sets, cannot be matched in a tag that xgrammar reads"
+            )
+            raise GuardError(Cause.UNSUPPORTED, detail)
+        return plan.source
 
 
 def _without_both(grammar: Grammar) -> Grammar:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable
 
+from grammar_guard.constraints.ir import Token
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.vocab import Vocabulary
 
@@ -63,6 +64,21 @@ class Spellings:
         if not 0 <= name < self._vocab.size:
             raise GuardError(Cause.INVALID_CONSTRAINT, f"the model has no token id {name}")
         return name
+
+    def ids_of(self, terminal: Token) -> set[int]:
+        """Those that the terminal lists, whether or not it is negated."""
+        ids = set(map(self.id_of, terminal.names))
+        for low, high in terminal.ranges:
+            ids.update(range(self.id_of(low), self.id_of(high) + 1))
+        return ids
+
+    def controls(self, ids: Iterable[int]) -> set[int]:
+        return set(ids) - self._vocab.end_ids
+
+    def has_fragment(self, ids: Iterable[int]) -> bool:
+        """Whether one of them holds a part of a character."""
+        pieces = (self._vocab.pieces[token] for token in ids if self._vocab.is_text(token))
+        return any(piece != piece.decode(errors="ignore").encode() for piece in pieces)
 
     def not_text(self, ids: Iterable[int]) -> set[int]:
         """The control and end ids among these."""

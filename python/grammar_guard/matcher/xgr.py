@@ -10,7 +10,7 @@ import tvm_ffi
 import xgrammar
 
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.matcher.protocol import Bitmask, Plan
+from grammar_guard.matcher.protocol import Bitmask, Matcher, Plan
 from grammar_guard.matcher.tokens import acceptable, engine_pieces
 from grammar_guard.vocab import Vocabulary
 
@@ -70,7 +70,7 @@ def _confuses_cache(plan: Plan) -> bool:
     """Older releases take rules for equal that differ only in token ids, or beyond a cycle."""
     if plan.dialect == "structural_tag":
         return plan.has_cycle or "token" in plan.source.lower()
-    return plan.has_cycle or plan.native
+    return plan.has_cycle or plan.takes_any_bytes
 
 
 def _separators(pieces: list[bytes]) -> list[bytes]:
@@ -97,7 +97,7 @@ class _Compiled:
     def __init__(
         self, grammar: xgrammar.CompiledGrammar, plan: Plan, vocab: Vocabulary, words: int
     ) -> None:
-        self.size_bytes = plan.size_bytes
+        self.size_bytes = plan.estimated_bytes
         self.grammar = grammar
         self.acceptable = acceptable(vocab, plan.token_terminals)
         self.words = vocab.words
@@ -107,7 +107,7 @@ class _Compiled:
         return _Matcher(self)
 
 
-class _Matcher:
+class _Matcher(Matcher):
     __slots__ = ("_acceptable", "_handle", "_row", "_tensor")
 
     def __init__(self, compiled: _Compiled) -> None:

@@ -66,7 +66,7 @@ class Beginning:
                 f"the constraint does not allow resumed token {taken} (id {self.resumed[taken]})"
             )
             raise GuardError(Cause.INVALID_CONSTRAINT, f"{RESUMED_TOKENS}: {detail}")
-        if not hasattr(matcher, "answer"):  # One that tells reasoning from answer has kept them.
+        if matcher.answer is None:  # One that tells reasoning from answer has kept them.
             self.answer += b"".join(vocab.pieces[token] for token in self.resumed)
 
 

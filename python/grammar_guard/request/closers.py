@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from grammar_guard.matcher.protocol import Bitmask, Matcher
 from grammar_guard.request.bits import TokenBits, is_allowed
@@ -15,7 +14,7 @@ def find_closers(vocab: Vocabulary, constraint: str) -> frozenset[int]:
     return frozenset(token for token, text in spellings.items() if text and text in constraint)
 
 
-class ClosingMatcher:
+class ClosingMatcher(Matcher):
     """Takes a closer in place of its spelling, where that completes the grammar."""
 
     def __init__(self, matcher: Matcher, vocab: Vocabulary, closers: Iterable[int]) -> None:
@@ -24,8 +23,12 @@ class ClosingMatcher:
         self._closed_by: list[int] = []
 
     @property
-    def answer(self) -> Any:
-        return self._matcher.answer  # type: ignore[attr-defined]
+    def answer(self) -> list[int] | None:
+        return self._matcher.answer
+
+    @property
+    def end_of_thinking(self) -> Sequence[int]:
+        return self._matcher.end_of_thinking
 
     def fill(self, mask: Bitmask, row: int) -> bool:
         complete = self._matcher.fill(mask, row)

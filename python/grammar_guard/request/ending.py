@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-
-import numpy as np
+from functools import cached_property
 
 from grammar_guard.matcher.protocol import Matcher
 from grammar_guard.request.bits import Row, TokenBits
 from grammar_guard.vocab import Vocabulary
+
+_NEVER = 2**31
 
 
 class EndRules:
@@ -35,24 +36,27 @@ class EndRules:
         """Those that the grammar may also want as text."""
         self.kept = self.textual if keep_stop else frozenset()
         """Those that stay in the reply (`no_stop_trim`), which must be complete with them."""
-        self.offered = np.array(sorted(self.ids - self.kept), np.int32)
-        self._offered_bits = TokenBits(self.offered)
+        self.offered = sorted(self.ids - self.kept)
         self._closers = closers
         self._size = vocab.size
-        self._earliest = float("inf") if ignore_eos else min_tokens
+        self._earliest = _NEVER if ignore_eos else min(min_tokens, _NEVER)
 
     def may_end(self, length: int) -> bool:
         """Whether a reply of this many tokens may end although it could go on."""
         return length >= self._earliest
 
-    def is_usual(self, length: int) -> bool:
-        """Whether, from this length on, an end id ends a complete reply and is never its text."""
-        return length >= self._earliest and not self.textual
+    def wait(self, length: int) -> int:
+        """The tokens that have to follow these before a reply that could go on may end."""
+        return max(self._earliest - length, 0)
 
     def offer(self, row: Row, length: int) -> None:
         """Adds the end to the mask of a complete reply."""
         if length >= self._earliest or not row.any():
             self._offered_bits.allow(row)
+
+    @cached_property
+    def _offered_bits(self) -> TokenBits:
+        return TokenBits(self.offered)
 
     def step(self, matcher: Matcher, token: int, length: int) -> tuple[bool, bool]:
         """Moves on by a token. Returns whether the matcher took it, and whether it ends the reply.

@@ -1,4 +1,4 @@
-"""Takes a constraint through its trial in a worker, and then compiles it in this process."""
+"""Takes a constraint through its trial in a worker, and then loads it in this process."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ class Prepared:
     compiled: Compiled
     engine: EngineName
     named_tokens: frozenset[int]
+    closes: bool
+    """Whether its replies have to close within their budget of tokens."""
     check: bytes | None
     deferred: tuple[str, ...]
     seconds: float
@@ -46,7 +48,8 @@ class Prepared:
 
 
 class Compiler:
-    """Compiling again is quicker than serializing a compiled grammar out of the worker."""
+    """A worker hands over the automaton's finished table. For xgrammar and llguidance it hands over
+    the source, since compiling again is quicker than serializing their grammars."""
 
     def __init__(
         self,
@@ -104,7 +107,8 @@ class Compiler:
         return Prepared(
             compiled,
             plan.engine,
-            plan.named_tokens,
+            result.named_tokens,
+            plan.closes,
             result.check,
             result.deferred,
             seconds,

@@ -18,9 +18,10 @@ from grammar_guard.constraints.tags import with_vocabulary
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
 from grammar_guard.matcher.protocol import Matcher, Plan
-from grammar_guard.request.budget import MatchBudget
+from grammar_guard.request.budget import MatchBudget, too_much_work
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
+from grammar_guard_kernel.matcher import TooMuchWork
 
 _USUAL = (
     Constraint("regex", r"(?i)a\w+\s\D\S\p{L}.{1,100}"),
@@ -43,6 +44,7 @@ class TrialResult:
     """A constraint that has been read, compiled and matched without harm."""
 
     plan: Plan
+    named_tokens: frozenset[int]
     check: bytes | None
     """A pickled `FinalCheck`. It stays pickled outside the workers."""
     deferred: tuple[str, ...]
@@ -59,15 +61,21 @@ class Trial:
         reading = read(self.constraint, self.style, context.settings)
         plan = context.engines.plan(reading)
         started = time.process_time()
-        compiled = context.engines.compile(plan)
-        seconds = time.process_time() - started
-        slowest = _try_masks(compiled.matcher(), context)
+        try:
+            matcher = context.engines.compile(plan).matcher()
+            seconds = time.process_time() - started
+            slowest = _try_masks(matcher, context)
+            if plan.closes and matcher.automaton:
+                matcher.automaton.need()
+        except TooMuchWork:
+            raise too_much_work() from None
         check = (
             None
             if reading.check is None
             else pickle.dumps(with_vocabulary(reading.check, context.vocab.pieces))
         )
-        return TrialResult(plan, check, reading.deferred, seconds, slowest)
+        named = context.engines.named_tokens(plan)
+        return TrialResult(plan, named, check, reading.deferred, seconds, slowest)
 
 
 @dataclass(frozen=True)
@@ -86,7 +94,7 @@ class Check:
 
 def warm(context: WorkerContext) -> None:
     """Pays once for the tables and imports that each new worker would otherwise wait for."""
-    context.engines.warm()
+    context.engines.warm(every_engine=True)
     schema.warm(context.settings)
     for constraint in _USUAL:
         with contextlib.suppress(GuardError):  # The settings or the vocabulary may rule it out.

@@ -14,6 +14,7 @@ import resource
 import signal
 import socket
 import sys
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def main(descriptor: int) -> None:
     control = Connection(descriptor)
     with contextlib.suppress(EOFError, OSError), socket.socket(fileno=os.dup(descriptor)) as line:
         vocab, settings = control.recv()
-        context = WorkerContext(vocab, settings, Engines(vocab, settings))
+        modest = replace(settings, mask_cache_mb=min(settings.mask_cache_mb, 1))
+        context = WorkerContext(vocab, settings, Engines(vocab, modest))
         warm(context)
         gc.freeze()  # Keeps the workers' collections from copying the shared pages.
         control.send("ready")

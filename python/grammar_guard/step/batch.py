@@ -1,4 +1,4 @@
-"""The mask for one step of a batch: one row for each logits row that is constrained."""
+"""The masks for one step of a batch: a number for each logits row, and the pool that it names."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from grammar_guard import limits
 from grammar_guard.errors import Cause
 from grammar_guard.request.guard import GuardedMatcher
-from grammar_guard.step.buffers import MaskBuffer, MaskBuffers
-from grammar_guard.step.tree import DraftTree
+from grammar_guard.request.tree import DraftTree
+from grammar_guard.step.pool import DevicePool
+from grammar_guard_kernel import matcher as kernel
 
 Batch = Sequence[GuardedMatcher | None]
 """By request; None for a plain one."""
@@ -20,31 +22,27 @@ Batch = Sequence[GuardedMatcher | None]
 
 @dataclass(slots=True)
 class BatchMask:
-    """On the CPU it is valid until the next one is built."""
+    """It is valid until the next one is built."""
 
-    bitmask: torch.Tensor
-    rows: torch.Tensor
-    """The logits row for each row of `bitmask`."""
+    pool: torch.Tensor
+    numbers: torch.Tensor
+    """For each logits row, a row of `pool`, or -1 for no mask."""
     failed: dict[int, Cause]
     """The first logits row of each request that has failed on this rank."""
 
 
 class MaskBuilder:
-    def __init__(self, words: int) -> None:
-        self._buffers = MaskBuffers(words)
+    def __init__(self, store: kernel.Store) -> None:
+        self._store = store
+        self._pool: DevicePool | None = None
+        self._scratch = np.empty((1, store.words), np.int32)
+
+    def accept_queued(self) -> None:
+        """One native call accepts the tokens that the batch's requests have been given."""
+        self._store.flush()
 
     def decode(self, batch: Batch, device: torch.device) -> BatchMask:
-        buffer = self._buffers.take(len(batch), device)
-        count, left = _copy_stored(batch, None, buffer)
-        failed = {}
-        for index, guard in left:
-            guard.fill(buffer.mask, count)
-            if guard.error is None:
-                buffer.rows[count] = index
-                count += 1
-            else:
-                failed[index] = guard.error.cause
-        return BatchMask(*buffer.send(count), failed)
+        return self._build(batch, (), 1, device)
 
     def verify(
         self,
@@ -56,49 +54,41 @@ class MaskBuilder:
     ) -> BatchMask:
         """The trees are `[requests, width]`. Node `j` of request `i` is logits row `i * width + j`.
 
-        A node that no legal path reaches has no row, or one that allows everything.
+        A node that no legal path reaches has no mask.
         """
-        width = tokens.shape[1]
-        buffer = self._buffers.take(tokens.size, device)
-        count, left = _copy_stored(batch, (tokens, first_child, next_sibling), buffer)
+        return self._build(batch, (tokens, first_child, next_sibling), tokens.shape[1], device)
+
+    def _build(
+        self, batch: Batch, trees: Sequence[NDArray[np.int64]], width: int, device: torch.device
+    ) -> BatchMask:
+        pool, count = self._pool, len(batch) * width
+        if pool is None or pool.rows < count or pool.device != device:
+            rows = max(limits.POOL_MASKS, 1 << (count - 1).bit_length())
+            pool = self._pool = DevicePool(self._store, rows, device)
+        handles = [-1 if guard is None else guard.handle for guard in batch]
+        try:
+            pool.native.mask_batch(handles, trees, pool.native_numbers)
+            others = [(i, guard) for i, guard in enumerate(batch) if guard and guard.handle < 0]
+        except Exception:  # One by one, it becomes the failure of the request that caused it.
+            pool = self._pool = DevicePool(self._store, pool.rows, device)
+            pool.numbers[:] = -1
+            others = [(i, guard) for i, guard in enumerate(batch) if guard]
         failed = {}
-        for index, guard in left:
-            tree = DraftTree(tokens[index], first_child[index], next_sibling[index])
-            guard.fill_tree(buffer.mask, count, tree)
-            if guard.error is None:
-                buffer.rows[count : count + width] = range(index * width, (index + 1) * width)
-                count += width
-            else:
+        for index, guard in others:
+            numbers = pool.numbers[index * width : (index + 1) * width]
+            if guard.end is None and guard.error is None:
+                for node in self._fill(guard, [part[index] for part in trees]):
+                    numbers[node] = pool.native.add(self._scratch, node)
+            if guard.end is None and guard.error is not None:
+                numbers[:] = -1
                 failed[index * width] = guard.error.cause
-        return BatchMask(*buffer.send(count), failed)
+        return BatchMask(pool.masks, pool.send(count), failed)
 
-
-def _copy_stored(
-    batch: Batch, trees: Sequence[NDArray[np.int64]] | None, buffer: MaskBuffer
-) -> tuple[int, list[tuple[int, GuardedMatcher]]]:
-    """Serves, in one native call, the requests that need no engine.
-
-    Returns the count of rows that it wrote, and the other requests with their places.
-    """
-    width = 1 if trees is None else trees[0].shape[1]
-    live = {i: guard for i, guard in enumerate(batch) if guard is not None and guard.end is None}
-    cursors: list[int] = []
-    left = []
-    try:
-        for index, guard in live.items():
-            if (cursor := guard.cursor(width)) is None:
-                left.append((index, guard))
-            else:
-                memo, position = cursor
-                cursors += index, memo.number, position
-        if not cursors:
-            return 0, left
-        count, missed, complete = memo.store.fill_batch(cursors, trees, buffer.mask, buffer.rows)
-    except Exception:  # One by one, it becomes the failure of the request that caused it.
-        return 0, list(live.items())
-    for row in complete:
-        guard = live[int(buffer.rows[row]) // width]
-        guard.ends.offer(buffer.mask[row], len(guard.tokens))
-    for index in missed:
-        left.append((index, live[index]))
-    return count, left
+    def _fill(self, guard: GuardedMatcher, tree: list[NDArray[np.int64]]) -> list[int]:
+        """For a request that thinks, or has another engine. Returns the scratch rows written."""
+        if not tree:
+            guard.fill(self._scratch, 0)
+            return [0]
+        if len(self._scratch) < len(tree[0]):
+            self._scratch = np.empty((len(tree[0]), self._store.words), np.int32)
+        return guard.fill_tree(self._scratch, DraftTree(*tree))

@@ -62,19 +62,20 @@ class StepFaults:
     ) -> None:
         """`apply_elsewhere(logits, bitmask)` serves devices that the kernel does not."""
         self.status = self.by_token = None
-        self.screen(logits)  # First, since the mask would hide a NaN in a masked column.
-        assert self.status is not None
         if mask.failed:
-            rows = torch.tensor(list(mask.failed), device=logits.device)
-            codes = [code_of(cause) for cause in mask.failed.values()]
-            self.status[rows] = torch.tensor(codes, dtype=torch.int32, device=logits.device)
-        if not len(mask.rows):
-            return
+            codes = torch.zeros(len(logits), dtype=torch.int32, device="cpu")
+            for row, cause in mask.failed.items():
+                codes[row] = code_of(cause)
+            self.status = codes.to(logits.device)
+        numbers = mask.numbers
+        if len(numbers) < len(logits):  # Rows that pad the batch.
+            numbers = torch.nn.functional.pad(numbers, (0, len(logits) - len(numbers)), value=-1)
         if kernel.supports(logits.device):
-            kernel.apply_token_bitmask(logits, mask.bitmask, mask.rows, status=self.status)
+            self.status = kernel.mask_and_screen(logits, mask.pool, numbers, self.status)
         else:
-            whole = mask.bitmask.new_full((len(logits), mask.bitmask.shape[1]), -1)
-            apply_elsewhere(logits, whole.index_copy_(0, mask.rows.long(), mask.bitmask))
+            self.screen(logits)  # First, since the mask would hide a NaN in a masked column.
+            rows = mask.pool[numbers.long()].masked_fill_(numbers[:, None] < 0, -1)
+            apply_elsewhere(logits, rows)
 
     def force_faulty_rows(self, logits: torch.Tensor) -> None:
         """Makes a row that is faulty on any rank yield token 0 here, as it does there."""

@@ -57,8 +57,8 @@ class FaultyMatcher:
         kind = fault_of(self.req, len(self.req.output_ids))
         if name == kind:
             raise RuntimeError("injected")
-        if name in ("fill_tree", "cursor"):  # Its masks then go through the other calls.
-            return None
+        if name == "native":  # Its masks then go through the other calls.
+            return lambda: None
         return getattr(self.matcher, name)
 
 
@@ -104,8 +104,11 @@ def on_bind(original, state, req, answer, entry):
             entry, prepared=dataclasses.replace(entry.prepared, compiled=broken)
         )
     original(state, req, answer, entry)
-    if req.grammar is not None and req.rid.startswith("fault/"):
-        req.grammar.guard._matcher = FaultyMatcher(req.grammar.guard._matcher, req)
+    if req.grammar is not None and req.rid.startswith(
+        ("fault/fill/", "fault/accept/", "fault/rollback/", "fault/is_complete/")
+    ):
+        guard = req.grammar.guard
+        guard._outer, guard._native, guard.handle = FaultyMatcher(guard._outer, req), None, -1
 
 
 def on_verify_mask(original, builder, batch, tokens, *args):
@@ -113,8 +116,8 @@ def on_verify_mask(original, builder, batch, tokens, *args):
     width = tokens.shape[1]
     for index, kind in due():
         if kind == "root-mask":  # Every node gets the root's row.
-            mine = (mask.rows // width == index).nonzero().flatten()
-            mask.bitmask[mine] = mask.bitmask[mine[:1]]
+            mine = mask.numbers[index * width : (index + 1) * width]
+            mine[:] = int(mine[0])
     return mask
 
 

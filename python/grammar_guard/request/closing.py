@@ -1,0 +1,74 @@
+"""`close_in_budget`: a reply is steered to its end before its tokens run out.
+
+The automaton narrows the answer's masks. This adds what it cannot see: the thinking before it.
+"""
+
+from __future__ import annotations
+
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.matcher.protocol import Bitmask, Matcher
+from grammar_guard.request.bits import TokenBits, is_allowed
+from grammar_guard_kernel import matcher as kernel
+
+
+class BudgetedMatcher(Matcher):
+    """`reply` follows the whole reply, and `answer` is the automaton that it ends in."""
+
+    def __init__(self, reply: Matcher, answer: kernel.Matcher, budget: int) -> None:
+        self._reply, self._answer, self._budget = reply, answer, budget
+        self._length = 0
+        self._thought = 0  # How many of those tokens came while it was thinking.
+        need = len(reply.end_of_thinking) + answer.need()
+        if need > budget:
+            detail = f"the shortest reply takes {need} tokens, and the request allows {budget}"
+            raise GuardError(Cause.UNSATISFIABLE, f"close_in_budget: {detail}")
+        self._free_thinking = budget - need
+        answer.set_budget(budget)
+
+    @property
+    def answer(self) -> list[int] | None:
+        return self._reply.answer
+
+    def native(self) -> kernel.Matcher | None:
+        return self._reply.native()
+
+    def fill(self, mask: Bitmask, row: int) -> bool:
+        complete = self._reply.fill(mask, row)
+        if self._length < self._free_thinking or not (marker := self._reply.end_of_thinking):
+            return complete
+        if not is_allowed(mask[row], marker[0]):  # It has not begun to think, and now may not.
+            return self._answer.fill(mask, row)
+        mask[row] = 0
+        TokenBits(marker[:1]).allow(mask[row])
+        return False
+
+    def accept(self, token: int) -> bool:
+        was_thinking = bool(self._reply.end_of_thinking)
+        if not self._reply.accept(token):
+            return False
+        self._length += 1
+        if was_thinking:
+            self._set_thought(self._length)
+        return True
+
+    def rollback(self, count: int) -> None:
+        self._reply.rollback(count)
+        self._length -= count
+        if self._length < self._thought:
+            self._set_thought(self._length)
+
+    def is_complete(self) -> bool:
+        return self._reply.is_complete()
+
+    def was_narrowed(self, ahead: int) -> bool:
+        """Whether the budget removed a token from one of the reply's masks.
+
+        The reply has had `ahead` more masks than the matchers hold tokens.
+        """
+        if self._thought > self._free_thinking:
+            return True
+        return self._answer.was_narrowed(max(len(self._answer) + ahead, 0))
+
+    def _set_thought(self, count: int) -> None:
+        self._thought = count
+        self._answer.set_budget(self._budget - count)

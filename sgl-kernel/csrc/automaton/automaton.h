@@ -1,0 +1,255 @@
+// A deterministic automaton over bytes for any grammar, built as it is used.
+//
+// A *frame* is something left to match: a node, the rest of a text, a repeat with its counts. A
+// *stack* is a list of frames, matched from the top. A *state* is a set of stacks, one for each
+// way to parse the text so far. Stacks are linked lists of interned *cells*, and a set shares its
+// equal tops and bottoms, so equal states have equal numbers and ambiguity costs polynomial time.
+//
+// A state is *opened* when it is first asked about. That expands its top frames until each is one
+// that reads a byte or a token itself. Those stacks are the state's *threads*.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "automaton/json_value.h"
+#include "base/interner.h"
+#include "base/small_vector.h"
+#include "grammar/table.h"
+
+namespace grammar_guard {
+
+using StateId = int32_t;
+constexpr StateId kDead = 0;  // No text leads on from it.
+constexpr StateId kEnd = 1;   // The empty stack.
+
+struct Lexeme;
+class Lexemes;
+struct Mask;
+
+// What a cell's `node`, `a` and `b` hold.
+enum class Frame : uint8_t {
+  kNone,
+  kEither,  // Not a frame: the stacks of state `a`, and those of `rest`.
+  kNode,    // The node, not begun.
+  kRepeat,  // From `a` to `b` more rounds.
+  kClimb,   // In left-recursive `node`, just after a match of its leading node `a`.
+  kItem,    // Members with the progress `b`, just before an item.
+  kNext,    // The same, just after one.
+  // These read input.
+  kText,     // From the offset `a` on.
+  kChars,    // A character.
+  kPartial,  // The rest of one: `a` and `b` are a PartialCharacter.
+  kTokens,   // A token.
+  kPrefix,   // At node `a` of the trie of a choice's literals. For members, `b` is the progress.
+  kLexeme,   // In state `a` of the lexeme's own automaton.
+  kBoth,     // In states `a` and `b` at once.
+  kUnique,   // Members, inside a unique value: `a` is a UniqueItem, and `b` the progress.
+};
+
+struct Cell {
+  Frame frame : 8;
+  NodeId node : 24;
+  int32_t a, b;
+  StateId rest;
+};
+
+// What opening a state finds, and the transitions taken from it so far.
+struct State {
+  static constexpr int kFewEdges = 8;
+
+  const StateId* begin() const { return threads; }
+  const StateId* end() const { return threads + thread_count; }
+
+  ByteSet first;  // Any other byte leads to kDead. In an intersection or a set, so may these.
+  StateId* row;   // By byte, once there are more than a few edges. 0 is not known yet.
+  uint8_t edge_count, edge_bytes[kFewEdges];
+  bool is_accepting, reads_tokens;
+  bool knows_value;  // It holds the text of a unique string, which `Forget` would drop.
+  StateId edge_targets[kFewEdges];
+  int32_t thread_count;
+  const StateId* threads;
+  // For the masks' builder.
+  const Mask* mask;
+  int32_t longest_after;
+};
+
+// Where a thread stands inside a unique value.
+struct UniqueItem {
+  static constexpr int32_t kForgotten = -1;
+  enum Phase : int32_t { kStart, kString, kBare };
+
+  int32_t option;
+  Phase phase;
+  StateId state;  // Of the value's lexeme.
+  // In a string: the earlier values that begin as this one does, and the escape under way.
+  int32_t rivals, escape;
+  int32_t text;  // The value so far, or kForgotten.
+};
+
+// Any method may throw TooMuchWork, which leaves the automaton sound.
+class Automaton {
+ public:
+  // Without `lexemes`, the table has none. `Distance` works only with `measures`.
+  Automaton(const Table& table, Meter& meter, Lexemes* lexemes, bool measures);
+
+  const Table& table() const { return table_; }
+  Usage& usage() const { return usage_; }
+  Cell CellOf(StateId id) const { return cells_[id].cell; }
+
+  StateId Start(NodeId node) { return Push(node, kEnd); }
+  StateId Rounds(NodeId repeat, int32_t low, int32_t high, StateId rest);
+
+  State& Open(StateId id) { return cells_[id].state ? *cells_[id].state : Expand(id); }
+
+  StateId Step(StateId id, int byte) {
+    const State& state = Open(id);
+    if (!state.first.Has(byte)) return kDead;
+    if (state.row) {
+      if (const StateId known = state.row[byte]) return known;
+    } else {
+      for (int i = 0; i < state.edge_count; ++i) {
+        if (state.edge_bytes[i] == byte) return state.edge_targets[i];
+      }
+    }
+    return Derive(id, byte);
+  }
+  StateId Step(StateId id, std::string_view bytes);
+
+  // Bytes that lead from the state to where `byte` does. There may be others.
+  ByteSet Alike(StateId id, int byte);
+
+  // Calls `visit(byte, next)` with the lowest byte of each group of `bytes` that leads on.
+  template <typename Visit>
+  void ForEachMove(StateId id, ByteSet bytes, Visit visit) {
+    bytes &= Open(id).first;
+    for (int byte = bytes.Next(0); byte < 256; byte = bytes.Next(byte)) {
+      bytes &= ~Alike(id, byte);
+      if (const StateId next = Step(id, byte)) visit(byte, next);
+    }
+  }
+
+  StateId Union(SmallVector<StateId>& states, int depth = 0);
+  StateId Union(StateId left, StateId right, int depth = 0);
+
+  // Bytes in the shortest text that finishes the state. With a unique value ahead, and in a lexeme
+  // with an intersection, it may be too low; `ExactDistance` is right for the latter.
+  int32_t Distance(StateId id) const { return cells_[id].distance; }
+  int32_t ExactDistance(StateId id);
+
+  // A state that takes the same texts of up to `reach` bytes, with no count above that.
+  StateId WithSmallCounts(StateId id, int32_t reach, int depth = 0);
+
+  // Choices and members (choices.cc). `progress` is 0 in a choice.
+  bool IsAvailable(NodeId node, int32_t progress, const Option& option);
+  bool HasAvailable(NodeId node, int32_t progress, int32_t begin, int32_t end);
+  // The state after the whole of the option's literal.
+  StateId AfterLiteral(NodeId node, int32_t progress, const Option& option, StateId rest);
+
+  // Lexemes (lexeme.cc).
+  Lexeme& LexemeOf(NodeId node) { return *BindLexeme(node).lexeme; }
+  bool Uses(const Lexeme& lexeme) const;
+
+  // Unique values (unique.cc).
+  UniqueItem UniqueItemOf(Cell cell) const { return records_.Get<UniqueItem>(cell.a); }
+  Lexeme& LexemeOf(Cell cell, const UniqueItem& item);
+  // Moves the item on, but for its text. False if the byte is illegal or ends an earlier string.
+  bool Advance(Lexeme& lexeme, UniqueItem& item, int32_t progress, int byte);
+  // The bytes with which the string may still turn out to be an earlier one.
+  ByteSet RivalBytes(const UniqueItem& item) const;
+  // Whether the item can still become a value that has not been used.
+  bool CanBeNew(Lexeme& lexeme, const UniqueItem& item, int32_t progress);
+  // The state after the value. A forgotten one is not added to those used.
+  StateId AfterValue(Cell cell, UniqueItem item);
+  // The state without the text of its unique strings, so that most bytes lead back to it. It takes
+  // the same texts up to the end of the next unique value after those.
+  StateId Forget(StateId id);
+
+ private:
+  struct Entry {
+    Cell cell;
+    State* state;
+    int32_t distance;
+    uint32_t visit;  // The last expansion that met it.
+  };
+  struct Binding {
+    std::shared_ptr<Lexeme> lexeme;
+    StateId start;
+  };
+  struct Progress;
+  class Expansion;
+  using States = SmallVector<StateId>;
+
+  // stacks.cc
+  StateId Intern(Cell cell);
+  StateId Push(NodeId node, StateId rest);
+  StateId NextRound(NodeId repeat, int32_t low, int32_t high, StateId rest);
+  StateId TextFrom(NodeId text, int32_t offset, StateId rest);
+  void AppendStacks(StateId id, States& stacks) const;
+  void JoinCounts(States& stacks);
+
+  // threads.cc, steps.cc
+  State& Expand(StateId id);
+  ByteSet FirstBytes(Cell thread);
+  StateId Derive(StateId id, int byte);
+  void StepThread(Cell thread, int byte, States& next);
+
+  // distance.cc
+  int32_t FrameDistance(Cell cell);
+  int32_t ClimbDistance(NodeId goal, NodeId from);
+
+  // choices.cc
+  int32_t NoProgress(NodeId members);
+  int32_t ProgressAfter(NodeId members, int32_t progress, const Option& item, int32_t used_values);
+  int32_t UsedValues(int32_t progress) const;
+  bool MayClose(NodeId members, int32_t progress) const;
+  StateId AfterItem(NodeId node, int32_t progress, const Option& option, StateId rest);
+  void StepPrefix(Cell thread, int byte, States& next);
+  int32_t DistanceAfter(NodeId members, int32_t progress, const Option* item);
+  int32_t OptionsDistance(NodeId node, int32_t progress, int32_t begin, int32_t end);
+
+  // search.cc
+  StateId StepBoth(Cell thread, int byte);
+  bool CanFinish(StateId both);
+
+  // lexeme.cc
+  const Binding& BindLexeme(NodeId node);
+  StateId InLexeme(NodeId node, StateId state, StateId rest);
+
+  // unique.cc
+  UniqueItem NewUniqueItem(NodeId members, const Option& item);
+  bool HasValuesLeft(NodeId members, int32_t progress, const Option& item);
+  bool IsWholeAndNew(Lexeme& lexeme, const UniqueItem& item, int32_t progress);
+  StateId StepUnique(Cell thread, int byte);
+
+  const Table& table_;
+  Meter& meter_;
+  Usage& usage_;
+  Lexemes* const lexemes_;
+  const bool measures_;
+  Arena arena_;
+  std::vector<Entry> cells_;
+  NumberTable numbers_;
+  Interner records_;
+  JsonValues values_;
+  uint32_t visits_ = 0;
+  std::vector<int32_t> binding_of_;  // By node, counting from 1.
+  std::vector<Binding> bindings_;
+
+  // Results that only some grammars need, under keys of a kind and two numbers.
+  enum class Known { kUnion, kSmallCounts, kForgotten, kFinishes, kDistance, kClimb, kProgress };
+  int32_t Recall(Known kind, int32_t a, int32_t b = 0);  // -1 if it is not known.
+  int32_t Remember(Known kind, int32_t a, int32_t b, int32_t value);
+  struct Result {
+    Known kind;
+    int32_t a, b, value;
+  };
+  Result& ResultOf(Known kind, int32_t a, int32_t b);
+  NumberTable result_numbers_;
+  std::vector<Result> results_{{}};
+};
+
+}  // namespace grammar_guard

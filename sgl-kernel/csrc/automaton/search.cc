@@ -1,0 +1,110 @@
+// Intersections. Two states can each be finished and yet have no ending in common, as near the
+// `maxLength` of a string that its pattern wants longer. Only a search can tell.
+#include <queue>
+#include <tuple>
+
+#include "automaton/automaton.h"
+
+namespace grammar_guard {
+namespace {
+
+// States to try, the least key first, and the way by which each was reached.
+class Frontier {
+ public:
+  struct Way {
+    StateId from;
+    int32_t length;
+  };
+
+  // Does nothing for a state that has been reached by as short a way.
+  void Add(StateId state, Way way, int64_t key, bool only_once) {
+    const auto [found, is_new] = ways.emplace(state, way);
+    if (!is_new && (only_once || found->second.length <= way.length)) return;
+    found->second = way;
+    queue_.emplace(-key, way.length, state);  // Among equals, the farthest goes first.
+  }
+  bool IsEmpty() const { return queue_.empty(); }
+  StateId Pop() {
+    const StateId state = std::get<2>(queue_.top());
+    queue_.pop();
+    return state;
+  }
+
+  std::unordered_map<StateId, Way> ways;
+
+ private:
+  std::priority_queue<std::tuple<int64_t, int32_t, StateId>> queue_;
+};
+
+}  // namespace
+
+StateId Automaton::StepBoth(Cell thread, int byte) {
+  if ((thread.a = Step(thread.a, byte)) == kDead) return kDead;
+  if ((thread.b = Step(thread.b, byte)) == kDead) return kDead;
+  const StateId alone = Intern({Frame::kBoth, thread.node, thread.a, thread.b, kEnd});
+  return CanFinish(alone) ? Intern(thread) : kDead;
+}
+
+// Goes greedily towards both ends, so it nearly always meets a known state within a few steps.
+bool Automaton::CanFinish(StateId start) {
+  const auto is_known_to = [&](StateId id) {
+    const Cell cell = CellOf(id);
+    if (Distance(id) == 0 && Open(cell.a).is_accepting && Open(cell.b).is_accepting) return 1;
+    return Recall(Known::kFinishes, id);
+  };
+  if (const int32_t known = is_known_to(start); known >= 0) return known;
+  Frontier frontier;
+  frontier.Add(start, {kDead, 0}, 0, true);
+  for (int tried = 0; !frontier.IsEmpty(); ++tried) {
+    const StateId id = frontier.Pop();
+    const Cell cell = CellOf(id);
+    bool finishes = tried == limits::kSearchStates;
+    ByteSet bytes = Open(cell.a).first & Open(cell.b).first;
+    for (int byte = bytes.Next(0); byte < 256 && !finishes; byte = bytes.Next(byte)) {
+      bytes &= ~(Alike(cell.a, byte) & Alike(cell.b, byte));
+      const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
+      if (left == kDead || right == kDead) continue;
+      const StateId next = Intern({Frame::kBoth, cell.node, left, right, kEnd});
+      const int32_t known = is_known_to(next);
+      finishes = known > 0;
+      const int64_t key = int64_t{Distance(left)} + Distance(right);
+      if (known < 0) frontier.Add(next, {id, frontier.ways[id].length + 1}, key, true);
+    }
+    if (!finishes) continue;
+    for (StateId on = id; on != kDead; on = frontier.ways[on].from) {
+      Remember(Known::kFinishes, on, 0, true);
+    }
+    return true;
+  }
+  for (const auto& [id, way] : frontier.ways) Remember(Known::kFinishes, id, 0, false);
+  return false;
+}
+
+// A*, for which `Distance` is an estimate that is never too high.
+int32_t Automaton::ExactDistance(StateId start) {
+  if (!table_.has_both) return Distance(start);
+  const auto known = [&](StateId id) {
+    return Open(id).is_accepting ? 0 : Recall(Known::kDistance, id);
+  };
+  if (const int32_t distance = known(start); distance >= 0) return distance;
+  Frontier frontier;
+  frontier.Add(start, {kDead, 0}, 0, false);
+  while (!frontier.IsEmpty()) {
+    const StateId id = frontier.Pop();
+    const int32_t length = frontier.ways[id].length;
+    if (const int32_t left = known(id); left >= 0) {
+      const int32_t whole = AddLengths(length, left);
+      for (StateId on = id; on != kDead && whole < kFar; on = frontier.ways[on].from) {
+        Remember(Known::kDistance, on, 0, whole - frontier.ways[on].length);
+      }
+      return whole;
+    }
+    ForEachMove(id, ~ByteSet(), [&](int, StateId next) {
+      const int32_t left = std::max(Recall(Known::kDistance, next), Distance(next));
+      frontier.Add(next, {id, length + 1}, int64_t{length} + 1 + left, false);
+    });
+  }
+  return Remember(Known::kDistance, start, 0, kNever);
+}
+
+}  // namespace grammar_guard

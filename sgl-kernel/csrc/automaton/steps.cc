@@ -1,0 +1,125 @@
+// Transitions: computed once for each group of bytes, and then kept in the state.
+#include "automaton/automaton.h"
+#include "automaton/lexeme.h"
+
+namespace grammar_guard {
+
+StateId Automaton::Step(StateId id, std::string_view bytes) {
+  while (id != kDead && !bytes.empty()) {
+    const Cell cell = CellOf(id);
+    if (cell.frame != Frame::kText) {
+      id = Step(id, static_cast<uint8_t>(bytes.front()));
+      bytes.remove_prefix(1);
+      continue;
+    }
+    // Inside a text, no state is needed for the bytes on the way.
+    const size_t count = std::min<size_t>(table_.nodes[cell.node].high - cell.a, bytes.size());
+    if (std::memcmp(&table_.text[cell.a], bytes.data(), count) != 0) return kDead;
+    id = TextFrom(cell.node, cell.a + count, cell.rest);
+    bytes.remove_prefix(count);
+  }
+  return id;
+}
+
+StateId Automaton::Derive(StateId id, int byte) {
+  State& state = Open(id);
+  usage_.Spend(state.thread_count);
+  States next;
+  for (const StateId thread : state) StepThread(CellOf(thread), byte, next);
+  const StateId target = Union(next);
+  const ByteSet alike = Alike(id, byte);
+  if (target == kDead) {
+    state.first &= ~alike;
+    return kDead;
+  }
+  if (!state.row && state.edge_count + alike.Count() > State::kFewEdges) {
+    usage_.Spend(16);
+    state.row = arena_.New<StateId>(256);
+    for (int i = 0; i < state.edge_count; ++i) {
+      state.row[state.edge_bytes[i]] = state.edge_targets[i];
+    }
+  }
+  for (const int each : alike) {
+    if (state.row) {
+      state.row[each] = target;
+    } else {
+      state.edge_bytes[state.edge_count] = each;
+      state.edge_targets[state.edge_count++] = target;
+    }
+  }
+  return target;
+}
+
+void Automaton::StepThread(Cell thread, int byte, States& next) {
+  const Node& node = table_.nodes[thread.node];
+  const auto after = [&](PartialCharacter partial) {
+    if (partial.missing == 0) return thread.rest;
+    const NodeId owner = partial.bits == PartialCharacter::kAnyEnding ? 0 : NodeId{thread.node};
+    return Intern({Frame::kPartial, owner, partial.bits, partial.missing, thread.rest});
+  };
+  StateId target = kDead;
+  switch (thread.frame) {
+    case Frame::kText:
+      if (static_cast<uint8_t>(table_.text[thread.a]) != byte) return;
+      target = TextFrom(thread.node, thread.a + 1, thread.rest);
+      break;
+    case Frame::kChars:
+      if (!table_.classes[node.index].first().Has(byte)) return;
+      target = after(table_.classes[node.index].Begin(byte));
+      break;
+    case Frame::kPartial:
+      if (!FirstBytes(thread).Has(byte)) return;
+      target = thread.a == PartialCharacter::kAnyEnding
+                   ? after({thread.a, thread.b - 1})
+                   : after(table_.classes[node.index].Extend({thread.a, thread.b}, byte));
+      break;
+    case Frame::kPrefix:
+      return StepPrefix(thread, byte, next);
+    case Frame::kLexeme:
+      target = LexemeOf(thread.node).automaton.Step(thread.a, byte);
+      target = InLexeme(thread.node, target, thread.rest);
+      break;
+    case Frame::kBoth:
+      target = StepBoth(thread, byte);
+      break;
+    case Frame::kUnique:
+      target = StepUnique(thread, byte);
+      break;
+    default:
+      return;
+  }
+  if (target != kDead) next.Add(target);
+}
+
+ByteSet Automaton::Alike(StateId id, int byte) {
+  const State& state = Open(id);
+  if (!state.first.Has(byte)) return ~state.first;
+  ByteSet alike = state.first;
+  usage_.Spend(state.thread_count);
+  for (const StateId each : state) {
+    const Cell thread = CellOf(each);
+    const Node& node = table_.nodes[thread.node];
+    if (thread.frame == Frame::kLexeme) {
+      alike &= LexemeOf(thread.node).automaton.Alike(thread.a, byte);
+    } else if (thread.frame == Frame::kBoth) {
+      alike &= Alike(thread.a, byte) & Alike(thread.b, byte);
+    } else if (const ByteSet first = FirstBytes(thread); !first.Has(byte)) {
+      alike &= ~first;
+    } else if (thread.frame == Frame::kChars) {
+      alike &= table_.classes[node.index].Alike(byte);
+    } else if (thread.frame == Frame::kPartial &&
+               (thread.a == PartialCharacter::kAnyEnding || thread.b == 1)) {
+      alike &= first;
+    } else if (thread.frame != Frame::kUnique) {
+      return ByteSet::Of(byte);
+    } else {
+      const UniqueItem item = UniqueItemOf(thread);
+      const ByteSet rivals = RivalBytes(item);
+      if (item.text != UniqueItem::kForgotten || rivals.Has(byte)) return ByteSet::Of(byte);
+      alike &= LexemeOf(thread, item).automaton.Alike(item.state, byte) & ~rivals;
+    }
+  }
+  return alike;
+}
+
+}  // namespace grammar_guard

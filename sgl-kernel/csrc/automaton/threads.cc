@@ -1,0 +1,259 @@
+// Opening a state: from its stacks to its threads.
+#include "automaton/automaton.h"
+#include "automaton/lexeme.h"
+
+namespace grammar_guard {
+
+// To *begin* a node is to add the threads for its matches that are not empty. Nodes are begun from
+// the highest rank down, each once, with the union of all that may follow it. So a grammar with
+// fifteen levels of operators takes fifteen steps, not 2^15.
+class Automaton::Expansion {
+ public:
+  explicit Expansion(Automaton& automaton)
+      : self_(automaton), nodes_(automaton.table_.nodes), visit_(++automaton.visits_) {}
+
+  void Run(StateId id) {
+    for (stacks_.Add(id); !stacks_.empty();) Visit(stacks_.Pop());
+    while (!waiting_.empty()) {
+      const NodeId node = waiting_[0].node;
+      States rests;
+      while (!waiting_.empty() && waiting_[0].node == node) {
+        std::pop_heap(waiting_.begin(), waiting_.end());
+        rests.Add(waiting_.Pop().rest);
+      }
+      Descend(node, self_.Union(rests));
+    }
+    threads.SortAndDropRepeats();
+  }
+
+  States threads;
+  bool is_accepting = false;
+
+ private:
+  struct Waiting {
+    int32_t rank;
+    NodeId node;
+    StateId rest;
+    bool operator<(const Waiting& other) const {
+      return rank != other.rank ? rank < other.rank : node < other.node;
+    }
+  };
+
+  void Visit(StateId id) {
+    Entry& entry = self_.cells_[id];
+    if (std::exchange(entry.visit, visit_) == visit_) return;
+    self_.usage_.Spend(1);
+    if (const State* known = entry.state) {
+      self_.usage_.Spend(known->thread_count);
+      for (const StateId thread : *known) threads.Add(thread);
+      is_accepting |= known->is_accepting;
+    } else if (const Cell cell = entry.cell; VisitTop(id, cell)) {
+      stacks_.Add(cell.rest);
+    }
+  }
+
+  // Returns whether the top frame may match nothing more.
+  bool VisitTop(StateId id, Cell cell) {
+    switch (cell.frame) {
+      case Frame::kEither:
+        stacks_.Add(cell.a);
+        return true;
+      case Frame::kNode:
+        Begin(cell.node, cell.rest);
+        return nodes_[cell.node].IsNullable();
+      case Frame::kRepeat:
+        Begin(nodes_[cell.node].first, self_.NextRound(cell.node, cell.a, cell.b, cell.rest));
+        return cell.a == 0;
+      case Frame::kClimb:
+        Climb(cell);
+        return cell.a == cell.node;
+      case Frame::kItem:
+        BeginItems(cell.node, cell.b, cell.rest);
+        return false;
+      case Frame::kNext:
+        if (self_.HasAvailable(cell.node, cell.b, 0, Options(cell.node).size())) {
+          const StateId item = self_.Intern({Frame::kItem, cell.node, 0, cell.b, cell.rest});
+          Begin(nodes_[cell.node].first, item);
+          if (nodes_[nodes_[cell.node].first].IsNullable()) stacks_.Add(item);
+        }
+        return self_.MayClose(cell.node, cell.b);
+      case Frame::kLexeme:
+        threads.Add(id);
+        return self_.LexemeOf(cell.node).automaton.Open(cell.a).is_accepting;
+      case Frame::kBoth:
+        threads.Add(id);
+        return self_.Open(cell.a).is_accepting && self_.Open(cell.b).is_accepting;
+      case Frame::kUnique: {
+        threads.Add(id);
+        const UniqueItem item = self_.UniqueItemOf(cell);
+        if (self_.IsWholeAndNew(self_.LexemeOf(cell, item), item, cell.b)) {
+          stacks_.Add(self_.AfterValue(cell, item));
+        }
+        return false;
+      }
+      default:
+        threads.Add(id);
+        return false;
+    }
+  }
+
+  void Begin(NodeId id, StateId rest) {
+    const Node& node = nodes_[id];
+    if (node.shortest == kNever || rest == kDead) return;
+    if (node.is_lexeme) {
+      threads.Add(self_.Intern({Frame::kLexeme, id, self_.BindLexeme(id).start, 0, rest}));
+    } else if (node.kind == Kind::kTokens) {
+      threads.Add(self_.Intern({Frame::kTokens, id, 0, 0, rest}));
+    } else if (node.kind == Kind::kChars || node.kind == Kind::kText) {
+      if (!node.IsNullable()) threads.Add(self_.Push(id, rest));
+    } else {
+      self_.usage_.Spend(1);
+      waiting_.Add({node.rank, id, rest});
+      std::push_heap(waiting_.begin(), waiting_.end());
+    }
+  }
+
+  void Descend(NodeId id, StateId rest) {
+    const Node& node = nodes_[id];
+    if (node.kind == Kind::kMembers) {
+      BeginItems(id, self_.NoProgress(id), rest);
+    } else if (node.kind == Kind::kBoth) {
+      const StateId left = self_.Start(node.first), right = self_.Start(node.second);
+      threads.Add(self_.Intern({Frame::kBoth, id, left, right, rest}));
+    } else if (node.cycle < 0) {
+      BeginParts(id, rest);
+    } else {
+      // Left recursion is parsed from the bottom up. The text starts in some node of the cycle,
+      // with a part from outside it. A kClimb frame then leads up from that node to this one.
+      for (const NodeId member : self_.table_.cycles[node.cycle]) {
+        BeginParts(member, self_.Intern({Frame::kClimb, id, member, 0, rest}));
+      }
+    }
+  }
+
+  // Those parts that are not in the node's own cycle.
+  void BeginParts(NodeId id, StateId rest) {
+    const Node& node = nodes_[id];
+    if (node.kind == Kind::kChoice && self_.table_.ChoiceOf(id).literals > 0) {
+      threads.Add(self_.Intern({Frame::kPrefix, id, 0, 0, rest}));
+    }
+    ForEachLeading(id, [&](NodeId part, auto after) {
+      if (node.cycle < 0 || nodes_[part].cycle != node.cycle) Begin(part, after(rest));
+    });
+  }
+
+  void Climb(Cell cell) {
+    for (const NodeId parent : self_.table_.cycles[nodes_[cell.node].cycle]) {
+      self_.usage_.Spend(1);
+      ForEachLeading(parent, [&](NodeId part, auto after) {
+        if (part != cell.a) return;
+        stacks_.Add(after(self_.Intern({Frame::kClimb, cell.node, parent, 0, cell.rest})));
+      });
+    }
+  }
+
+  // Calls `visit(part, after)` for each part that the node can begin with, but for sorted literals.
+  // `after(rest)` puts on a stack what is left of the node behind that part.
+  template <typename Visitor>
+  void ForEachLeading(NodeId id, Visitor visit) {
+    const Node& node = nodes_[id];
+    const auto nothing = [](StateId rest) { return rest; };
+    if (node.kind == Kind::kSequence) {
+      visit(node.first, [&](StateId rest) { return self_.Push(node.second, rest); });
+      if (nodes_[node.first].IsNullable()) visit(node.second, nothing);
+    } else if (node.kind == Kind::kRepeat) {
+      visit(node.first,
+            [&](StateId rest) { return self_.NextRound(id, node.low, node.high, rest); });
+    } else if (node.kind == Kind::kChoice) {
+      const Choice& choice = self_.table_.ChoiceOf(id);
+      for (size_t i = choice.literals; i < choice.options.size(); ++i) {
+        visit(choice.options[i].node, nothing);
+      }
+    }
+  }
+
+  void BeginItems(NodeId members, int32_t progress, StateId rest) {
+    const Choice& choice = self_.table_.ChoiceOf(members);
+    if (self_.HasAvailable(members, progress, 0, choice.literals)) {
+      threads.Add(self_.Intern({Frame::kPrefix, members, 0, progress, rest}));
+    }
+    for (size_t i = choice.literals; i < choice.options.size(); ++i) {
+      const Option& item = choice.options[i];
+      if (!self_.IsAvailable(members, progress, item)) continue;
+      if (nodes_[item.node].kind == Kind::kUnique) {
+        const int32_t start = self_.records_.Add(self_.NewUniqueItem(members, item));
+        threads.Add(self_.Intern({Frame::kUnique, members, start, progress, rest}));
+      } else {
+        Begin(item.node, self_.AfterItem(members, progress, item, rest));
+      }
+    }
+  }
+
+  const std::vector<Option>& Options(NodeId id) const { return self_.table_.ChoiceOf(id).options; }
+
+  Automaton& self_;
+  const std::vector<Node>& nodes_;
+  const uint32_t visit_;
+  States stacks_;
+  SmallVector<Waiting> waiting_;
+};
+
+State& Automaton::Expand(StateId id) {
+  Expansion expansion(*this);
+  expansion.Run(id);
+  State state{};
+  state.is_accepting = expansion.is_accepting;
+  for (const StateId thread : expansion.threads) {
+    const Cell cell = CellOf(thread);
+    state.first |= FirstBytes(cell);
+    state.reads_tokens |= cell.frame == Frame::kTokens;
+    if (cell.frame == Frame::kUnique) {
+      const UniqueItem item = UniqueItemOf(cell);
+      state.knows_value |= item.phase == UniqueItem::kString &&
+                           item.text != UniqueItem::kForgotten &&
+                           LexemeOf(cell, item).HasPlentyOfStrings();
+    }
+  }
+  usage_.Spend(4 + expansion.threads.size());
+  State* kept = arena_.New<State>();
+  state.thread_count = expansion.threads.size();
+  StateId* threads = arena_.New<StateId>(state.thread_count);
+  std::copy(expansion.threads.begin(), expansion.threads.end(), threads);
+  state.threads = threads;
+  cells_[id].state = kept;
+  return *kept = state;
+}
+
+ByteSet Automaton::FirstBytes(Cell thread) {
+  const Node& node = table_.nodes[thread.node];
+  switch (thread.frame) {
+    case Frame::kText:
+      return ByteSet::Of(static_cast<uint8_t>(table_.text[thread.a]));
+    case Frame::kChars:
+      return table_.classes[node.index].first();
+    case Frame::kPartial:
+      if (thread.a == PartialCharacter::kAnyEnding) return Characters::Continuations();
+      return table_.classes[node.index].NextBytes({thread.a, thread.b});
+    case Frame::kPrefix: {
+      const std::vector<Prefix>& prefixes = table_.choices[node.index].prefixes;
+      ByteSet bytes;
+      for (int32_t i = 0; i < prefixes[thread.a].children; ++i) {
+        const Prefix& child = prefixes[prefixes[thread.a].child + i];
+        if (HasAvailable(thread.node, thread.b, child.begin, child.end)) bytes.Add(child.byte);
+      }
+      return bytes;
+    }
+    case Frame::kLexeme:
+      return LexemeOf(thread.node).automaton.Open(thread.a).first;
+    case Frame::kBoth:
+      return Open(thread.a).first & Open(thread.b).first;
+    case Frame::kUnique: {
+      const UniqueItem item = UniqueItemOf(thread);
+      return LexemeOf(thread, item).automaton.Open(item.state).first;
+    }
+    default:
+      return {};
+  }
+}
+
+}  // namespace grammar_guard

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace grammar_guard {
+
+class ByteSet {
+ public:
+  static ByteSet Range(int low, int high) {
+    ByteSet set;
+    for (int byte = low; byte <= high; ++byte) set.Add(byte);
+    return set;
+  }
+  static ByteSet Of(int byte) { return Range(byte, byte); }
+
+  bool Has(int byte) const { return words_[byte >> 6] >> (byte & 63) & 1; }
+  void Add(int byte) { words_[byte >> 6] |= uint64_t{1} << (byte & 63); }
+  bool IsEmpty() const { return (words_[0] | words_[1] | words_[2] | words_[3]) == 0; }
+
+  int Count() const {
+    int count = 0;
+    for (const uint64_t word : words_) count += word ? __builtin_popcountll(word) : 0;
+    return count;
+  }
+
+  ByteSet operator~() const {
+    ByteSet set;
+    for (int i = 0; i < 4; ++i) set.words_[i] = ~words_[i];
+    return set;
+  }
+  ByteSet& operator|=(const ByteSet& other) {
+    for (int i = 0; i < 4; ++i) words_[i] |= other.words_[i];
+    return *this;
+  }
+  ByteSet& operator&=(const ByteSet& other) {
+    for (int i = 0; i < 4; ++i) words_[i] &= other.words_[i];
+    return *this;
+  }
+  friend ByteSet operator|(ByteSet left, const ByteSet& right) { return left |= right; }
+  friend ByteSet operator&(ByteSet left, const ByteSet& right) { return left &= right; }
+  bool operator==(const ByteSet& other) const { return words_ == other.words_; }
+
+  // The lowest byte that is at least `from`, or 256.
+  int Next(int from) const {
+    for (int i = from >> 6; i < 4; ++i, from = 0) {
+      if (const uint64_t word = words_[i] >> (from & 63) << (from & 63)) {
+        return 64 * i + __builtin_ctzll(word);
+      }
+    }
+    return 256;
+  }
+
+  struct Iterator {
+    const ByteSet* set;
+    int byte;
+    int operator*() const { return byte; }
+    void operator++() { byte = set->Next(byte + 1); }
+    bool operator!=(const Iterator& other) const { return byte != other.byte; }
+  };
+  Iterator begin() const { return {this, Next(0)}; }
+  Iterator end() const { return {this, 256}; }
+
+ private:
+  std::array<uint64_t, 4> words_{};
+};
+
+}  // namespace grammar_guard

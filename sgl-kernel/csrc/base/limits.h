@@ -1,0 +1,35 @@
+// The limits of the native matcher. They count work and bytes, never time, so ranks agree on them.
+// Those of the Python side are in grammar_guard/limits.py.
+#pragma once
+
+#include <cstdint>
+
+namespace grammar_guard::limits {
+
+// Steps for one request in one call; a step is about one new stack cell. Past this the request
+// fails with `match_budget`. It also bounds the memory that one call can add.
+constexpr int64_t kWorkPerCall = 2'000'000;
+// Further steps, for each token, to rebuild a request's position after its states were evicted.
+constexpr int64_t kWorkPerReplayedToken = 400;
+// Levels of recursion in merging parser stacks. Past this the request fails with `match_budget`.
+constexpr int kRecursion = 400;
+// Intersections inside intersections. A table with more is refused.
+constexpr int kIntersectionDepth = 64;
+// States searched to prove that an intersection or a set can still be finished. Past this it is
+// assumed that it can, so a request may end with `dead_end` later.
+constexpr int kSearchStates = 20'000;
+// A set's items are treated as never running out if they have at least this many values.
+constexpr int64_t kPlentyOfValues = 100'000;
+
+// Trie nodes that a mask may visit before it is computed from the vocabulary's slices instead.
+constexpr int kNarrowWalk = 3'000;
+// Characters after the first byte of a token in a slice. Longer tokens are walked one by one.
+constexpr int kSliceLength = 20;
+// Distinct states at one length, past which a slice is walked token by token.
+constexpr int kSliceStates = 24;
+// Places where tokens run past a lexeme's end, past which its mask is not stored for reuse.
+constexpr int kLexemeExits = 4'096;
+// Slots in the table that gives equal masks one identity. It is a power of two.
+constexpr int kKnownMasks = 1 << 13;
+
+}  // namespace grammar_guard::limits

@@ -1,0 +1,65 @@
+#include "masks/closing.h"
+
+namespace grammar_guard {
+
+int32_t Completions::Need(StateId state) {
+  if (const auto known = moves_.find(state); known != moves_.end()) return known->second.need;
+  std::vector<std::pair<StateId, Move>> path;
+  for (StateId on = state; on != kDead && !moves_.count(on); on = path.back().second.next) {
+    automaton_.usage().Spend(4);
+    path.emplace_back(on, Choose(on));
+  }
+  meter_.Add(48 * path.size());
+  for (auto step = path.rbegin(); step != path.rend(); ++step) {
+    step->second.need = FewestTokens(step->second);
+    moves_.insert(*step);
+  }
+  return path.empty() ? kNever : path.front().second.need;
+}
+
+void Completions::AppendFirstTokens(StateId state, int32_t most, std::vector<int32_t>& out) {
+  if (Need(state) == kNever) return;
+  const Trie& trie = tokens_.trie();
+  Move move = moves_.at(state);
+  for (int32_t node = 0; move.byte >= 0 && (node = trie.Child(node, move.byte));) {
+    move = moves_.at(move.next);
+    if (move.need <= most) trie.AppendTokensAt(node, out);
+  }
+}
+
+Completions::Move Completions::Choose(StateId id) {
+  const State& state = automaton_.Open(id);
+  if (state.is_accepting) return {kFinished, kDead, 0};
+  Move best{kToken, kDead, 0};
+  const auto consider = [&](int byte, StateId next) {
+    if (automaton_.Distance(next) < automaton_.Distance(best.next)) best = {byte, next, 0};
+  };
+  for (const StateId thread : state) {
+    const Cell cell = automaton_.CellOf(thread);
+    if (cell.frame == Frame::kTokens) consider(kToken, cell.rest);
+  }
+  // Among equals, digits and letters win over whitespace and control characters.
+  static const ByteSet kLiked = ByteSet::Range('0', 0x7E);
+  for (const ByteSet& bytes : {kLiked, ByteSet::Range('!', '/'), ~kLiked}) {
+    automaton_.ForEachMove(id, bytes, [&](int byte, StateId next) {
+      if (automaton_.Distance(best.next) >= automaton_.Distance(id)) consider(byte, next);
+    });
+    if (automaton_.Distance(best.next) < automaton_.Distance(id)) break;
+  }
+  return best;
+}
+
+int32_t Completions::FewestTokens(Move move) const {
+  if (move.byte == kFinished) return 0;
+  if (move.next == kDead) return kNever;
+  if (move.byte == kToken) return AddLengths(1, moves_.at(move.next).need);
+  int32_t fewest = kNever;
+  const Trie& trie = tokens_.trie();
+  for (int32_t node = 0; move.byte >= 0 && (node = trie.Child(node, move.byte));) {
+    move = moves_.at(move.next);
+    if (trie[node].token_count) fewest = std::min(fewest, AddLengths(1, move.need));
+  }
+  return fewest;
+}
+
+}  // namespace grammar_guard

@@ -1,0 +1,81 @@
+#include "masks/mask.h"
+
+#include <algorithm>
+
+#include "base/interner.h"
+
+namespace grammar_guard {
+namespace {
+
+constexpr size_t kManyTokens = 256;  // Clearing this many costs as much as clearing a row.
+
+}  // namespace
+
+void MaskRecipe::Clear() {
+  bits.clear();
+  parts.clear();
+  tokens.clear();
+  removed.clear();
+}
+
+bool MaskRecipe::operator==(const MaskRecipe& other) const {
+  return parts == other.parts && tokens == other.tokens && removed == other.removed &&
+         bits == other.bits;
+}
+
+Mask::Mask(const MaskRecipe& recipe, uint64_t hash, std::shared_ptr<Usage> usage)
+    : MaskRecipe(recipe), hash(hash), meter_(std::move(usage)) {
+  is_wide = !bits.empty() || tokens.size() > kManyTokens;
+  for (const MaskPtr& part : parts) is_wide |= part->is_wide;
+  meter_.Add(sizeof(Mask) + 4 * (bits.size() + tokens.size() + removed.size()) + 16 * parts.size());
+}
+
+bool Mask::Has(int32_t token) const {
+  if (std::count(removed.begin(), removed.end(), token)) return false;
+  if (!bits.empty() && bits[token >> 5] >> (token & 31) & 1) return true;
+  return std::count(tokens.begin(), tokens.end(), token) ||
+         std::any_of(parts.begin(), parts.end(), [&](auto& part) { return part->Has(token); });
+}
+
+bool Mask::IsEmpty() const {
+  // Tokens are removed only from a mask that has plenty.
+  return tokens.empty() && std::all_of(bits.begin(), bits.end(), [](uint32_t w) { return !w; }) &&
+         std::all_of(parts.begin(), parts.end(), [](auto& part) { return part->IsEmpty(); });
+}
+
+void Mask::AddTo(uint32_t* __restrict row) const {
+  for (const MaskPtr& part : parts) part->AddTo(row);
+  const uint32_t* __restrict own = bits.data();
+  for (size_t w = 0, words = bits.size(); w < words; ++w) row[w] |= own[w];
+  for (const int32_t token : tokens) row[token >> 5] |= 1u << (token & 31);
+  for (const int32_t token : removed) row[token >> 5] &= ~(1u << (token & 31));
+}
+
+void Mask::RemoveFrom(uint32_t* row) const {
+  for (const MaskPtr& part : parts) part->RemoveFrom(row);
+  std::fill_n(row, bits.size(), 0);
+  for (const int32_t token : tokens) row[token >> 5] = 0;
+}
+
+KnownMasks::KnownMasks(std::shared_ptr<Usage> usage, bool keeps)
+    : usage_(std::move(usage)), slots_(keeps ? limits::kKnownMasks : 0) {}
+
+MaskPtr KnownMasks::Find(const MaskRecipe& recipe) {
+  const bool is_only_a_part = recipe.parts.size() == 1 && recipe.bits.empty() &&
+                              recipe.tokens.empty() && recipe.removed.empty();
+  if (is_only_a_part) return recipe.parts[0];
+  uint64_t hash = HashOf(recipe.bits.data(), recipe.bits.size());
+  hash = HashOf(recipe.tokens.data(), recipe.tokens.size(), hash);
+  hash = HashOf(recipe.removed.data(), recipe.removed.size(), hash);
+  for (const MaskPtr& part : recipe.parts) hash = Mix(hash, part->hash);
+  if (slots_.empty()) return std::make_shared<Mask>(recipe, hash, usage_);
+  Slot& slot = slots_[hash >> 32 & (slots_.size() - 1)];
+  if (slot.hash != hash || !slot.mask || !(*slot.mask == recipe)) {
+    slot = {hash, std::make_shared<Mask>(recipe, hash, usage_)};
+  }
+  return slot.mask;
+}
+
+void KnownMasks::Clear() { std::fill(slots_.begin(), slots_.end(), Slot{}); }
+
+}  // namespace grammar_guard

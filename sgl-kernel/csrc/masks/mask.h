@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/usage.h"
+
+namespace grammar_guard {
+
+struct Mask;
+using MaskPtr = std::shared_ptr<const Mask>;
+
+// A set of tokens: the union of `bits`, `parts` and `tokens`, less `removed`. A string's mask in a
+// new schema is thus a reference to the mask of any string, and a short list.
+struct MaskRecipe {
+  void Clear();
+  bool operator==(const MaskRecipe& other) const;
+
+  std::vector<uint32_t> bits;  // Empty, or a whole row.
+  std::vector<MaskPtr> parts;  // One that has `removed` is the only part.
+  std::vector<int32_t> tokens, removed;
+};
+
+struct Mask : MaskRecipe, std::enable_shared_from_this<Mask> {
+  Mask(const MaskRecipe& recipe, uint64_t hash, std::shared_ptr<Usage> usage);
+
+  bool Has(int32_t token) const;
+  bool IsEmpty() const;
+  // Sets its bits in a row that has none.
+  void AddTo(uint32_t* row) const;
+  // The reverse, which is quicker than clearing the whole row unless it `is_wide`.
+  void RemoveFrom(uint32_t* row) const;
+
+  const uint64_t hash;
+  bool is_wide;
+  mutable int32_t number = -1;  // Its row in a pool, if that still holds it.
+
+ private:
+  Meter meter_;
+};
+
+// Gives recently made masks that are equal one identity, and so one row in the pool.
+class KnownMasks {
+ public:
+  KnownMasks(std::shared_ptr<Usage> usage, bool keeps);
+
+  MaskPtr Find(const MaskRecipe& recipe);
+  void Clear();
+
+ private:
+  struct Slot {
+    uint64_t hash;
+    MaskPtr mask;
+  };
+
+  std::shared_ptr<Usage> usage_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace grammar_guard

@@ -1,0 +1,180 @@
+#include "matcher/grammar.h"
+
+#include "base/check.h"
+
+namespace grammar_guard {
+
+Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vector<int32_t> spelled,
+                 bool closes)
+    : store_(std::move(store)),
+      table_(Table::Load(table)),
+      spelled_(std::move(spelled)),
+      closes_(closes) {
+  const Tokens& tokens = store_->tokens;
+  for (const int32_t token : spelled_) {
+    Check(tokens.KindOf(token) == TokenKind::kControl && !tokens.BytesOf(token).empty(),
+          "a spelled token is not a control token");
+  }
+  for (const TokenSet& set : table_.token_sets) {
+    Check(set.ids.empty() || (set.ids.front() >= 0 && set.ids.back() < tokens.size()),
+          "a token terminal is outside the vocabulary");
+  }
+  if (closes) MeasureForClosing();
+}
+
+Grammar::States::States(Grammar& grammar)
+    : meter(grammar.store_->usage),
+      automaton(grammar.table_, meter, &grammar.store_->lexemes, grammar.closes_),
+      completions(automaton, grammar.store_->tokens, meter) {
+  meter.Add(sizeof(States));
+}
+
+Grammar::States& Grammar::Revive() {
+  live_ = std::make_unique<States>(*this);
+  store_->Track(weak_from_this());
+  return *live_;
+}
+
+void Grammar::DropStates() {
+  live_.reset();
+  ++epoch_;
+}
+
+StateId Grammar::Advance(StateId state, int64_t token) {
+  const TokenKind kind = store_->tokens.KindOf(token);
+  if (kind != TokenKind::kText && kind != TokenKind::kControl) return kDead;
+  Automaton& own = automaton();
+  StateId next = kDead;
+  if (kind == TokenKind::kText) {
+    next = own.Step(state, store_->tokens.BytesOf(token));
+  } else if (std::count(spelled_.begin(), spelled_.end(), token)) {
+    next = AfterSpelling(state, token);
+  }
+  if (table_.token_sets.empty()) return next;
+  for (const StateId thread : own.Open(state)) {
+    const Cell cell = own.CellOf(thread);
+    if (cell.frame == Frame::kTokens && Takes(cell.node, token)) next = own.Union(next, cell.rest);
+  }
+  return next;
+}
+
+bool Grammar::IsComplete(StateId id) {
+  Automaton& own = automaton();
+  const State& state = own.Open(id);
+  if (state.is_accepting || !state.reads_tokens) return state.is_accepting;
+  const auto is_end = [&](int32_t token) {
+    return store_->tokens.KindOf(token) == TokenKind::kEnd;
+  };
+  return std::any_of(state.begin(), state.end(), [&](StateId thread) {
+    const Cell cell = own.CellOf(thread);
+    if (cell.frame != Frame::kTokens || !own.Open(cell.rest).is_accepting) return false;
+    const std::vector<int32_t>& ids = table_.token_sets[table_.nodes[cell.node].index].ids;
+    return std::any_of(ids.begin(), ids.end(), is_end);
+  });
+}
+
+bool Grammar::Takes(NodeId terminal, int32_t token) const {
+  const TokenSet& set = table_.token_sets[table_.nodes[terminal].index];
+  return std::binary_search(set.ids.begin(), set.ids.end(), token) !=
+         (set.all_text && store_->tokens.KindOf(token) == TokenKind::kText);
+}
+
+// In a quoted string a tool tag would only be data. That is a place that takes a backslash but not
+// a made-up escape, and that also takes the token misspelt. In other open text the token stays
+// allowed, since there it may be a trigger or an end tag.
+StateId Grammar::AfterSpelling(StateId state, int32_t token) {
+  Automaton& own = automaton();
+  const std::string_view bytes = store_->tokens.BytesOf(token);
+  if (!own.Open(state).first.Has(static_cast<uint8_t>(bytes[0]))) return kDead;
+  if (own.Step(state, '\\') != kDead && own.Step(state, "\\q") == kDead) {
+    std::string misspelt(bytes);
+    size_t middle = bytes.size() / 2;
+    while (middle > 0 && (bytes[middle] & 0xC0) == 0x80) --middle;
+    misspelt.insert(middle, 1, 'x');
+    if (own.Step(state, misspelt) != kDead) return kDead;
+  }
+  return own.Step(state, bytes);
+}
+
+const Mask& Grammar::MaskAt(StateId id) {
+  States& live = Live();
+  State& state = live.automaton.Open(id);
+  if (state.mask) return *state.mask;
+  MaskPtr mask;
+  if (const StateId forgotten = live.automaton.Forget(id); forgotten != id) {
+    mask = MaskAt(forgotten).shared_from_this();
+    state.longest_after = live.automaton.Open(forgotten).longest_after;
+  } else {
+    MaskRecipe& recipe = store_->scratch;
+    recipe.Clear();
+    state.longest_after = store_->builder.Build(live.automaton, id, recipe);
+    AddOtherTokens(
+        id,
+        [&](StateId next) {
+          state.longest_after = std::max(state.longest_after, live.automaton.Distance(next));
+          return true;
+        },
+        recipe);
+    mask = store_->known.Find(recipe);
+  }
+  if (table_.has_unique) mask = WithoutRepeats(id, std::move(mask));
+  if (!store_->keeps_masks) return store_->Borrow(std::move(mask));
+  if (live.masks.size() == live.masks.capacity()) live.meter.Add(16 * live.masks.size());
+  return *(state.mask = live.masks.emplace_back(std::move(mask)).get());
+}
+
+// Spelled control tokens, and token terminals.
+void Grammar::AddOtherTokens(StateId id, const std::function<bool(StateId)>& filter,
+                             MaskRecipe& out) {
+  Automaton& own = automaton();
+  for (const int32_t token : spelled_) {
+    const StateId next = AfterSpelling(id, token);
+    if (next != kDead && filter(next)) out.tokens.push_back(token);
+  }
+  if (!own.Open(id).reads_tokens) return;
+  for (const StateId thread : own.Open(id)) {
+    const Cell cell = own.CellOf(thread);
+    if (cell.frame == Frame::kTokens && filter(cell.rest)) {
+      out.parts.push_back(MaskOfTerminal(cell.node));
+    }
+  }
+}
+
+MaskPtr Grammar::MaskOfTerminal(NodeId terminal) {
+  const int32_t index = table_.nodes[terminal].index;
+  MaskPtr& mask = Live().token_sets[index];
+  if (mask) return mask;
+  const Tokens& tokens = store_->tokens;
+  const TokenSet& set = table_.token_sets[index];
+  MaskRecipe recipe;
+  recipe.bits.resize(tokens.words());
+  for (int32_t token = 0; set.all_text && token < tokens.size(); ++token) {
+    recipe.bits[token >> 5] |= uint32_t{tokens.KindOf(token) == TokenKind::kText} << (token & 31);
+  }
+  for (const int32_t token : set.ids) {
+    const TokenKind kind = tokens.KindOf(token);
+    if (kind != TokenKind::kText && kind != TokenKind::kControl) continue;
+    recipe.bits[token >> 5] &= ~(1u << (token & 31));
+    recipe.bits[token >> 5] |= uint32_t{Takes(terminal, token)} << (token & 31);
+  }
+  return mask = store_->known.Find(recipe);
+}
+
+// A walk forgets the unique strings that it passes, so it misses a token that ends one and then
+// holds the same one again.
+MaskPtr Grammar::WithoutRepeats(StateId state, MaskPtr mask) {
+  Automaton& own = automaton();
+  MaskRecipe recipe;
+  for (const int32_t token : store_->tokens.spanning()) {
+    const std::string_view bytes = store_->tokens.BytesOf(token);
+    if (own.Open(state).first.Has(static_cast<uint8_t>(bytes[0])) && mask->Has(token) &&
+        Advance(state, token) == kDead) {
+      recipe.removed.push_back(token);
+    }
+  }
+  if (recipe.removed.empty()) return mask;
+  recipe.parts.push_back(std::move(mask));
+  return store_->known.Find(recipe);
+}
+
+}  // namespace grammar_guard

@@ -1,0 +1,58 @@
+// The native objects that Python holds.
+#pragma once
+
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/error.h>
+#include <tvm/ffi/object.h>
+#include <tvm/ffi/string.h>
+
+#include <cstring>
+#include <optional>
+
+#include "matcher/batch.h"
+#include "require.h"
+
+namespace grammar_guard {
+
+struct StoreObject : tvm::ffi::Object {
+  std::shared_ptr<Store> store;
+  mutable Matchers matchers;
+  TVM_FFI_DECLARE_OBJECT_INFO_FINAL("grammar_guard.Store", StoreObject, tvm::ffi::Object);
+};
+
+// Short arrays cross as bytes, which costs a fraction of a DLPack exchange.
+template <typename T>
+std::vector<T> Unpack(const tvm::ffi::Bytes& bytes) {
+  Require(bytes.size() % sizeof(T) == 0, "an array has a part of an element");
+  std::vector<T> items(bytes.size() / sizeof(T));
+  if (!items.empty()) std::memcpy(items.data(), bytes.data(), bytes.size());
+  return items;
+}
+
+template <typename T>
+tvm::ffi::Bytes Pack(const std::vector<T>& items) {
+  if (items.empty()) return {};
+  return {reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T)};
+}
+
+// Runs `body`, and gives Python its errors: TooMuchWork, or ValueError for bad input.
+template <typename Body>
+auto Translated(Body body) {
+  try {
+    return body();
+  } catch (const TooMuchWork& error) {
+    throw tvm::ffi::Error("GrammarGuardTooMuchWork", error.what(), "");
+  } catch (const std::invalid_argument& error) {
+    throw tvm::ffi::Error("ValueError", error.what(), "");
+  }
+}
+
+// Runs `body(matcher)` as one call on the store.
+template <typename Body>
+auto WithMatcher(const StoreObject* self, int64_t handle, Body body) {
+  const std::lock_guard lock(self->store->mutex);
+  self->store->BeginCall();
+  return Translated([&] { return body(self->matchers[handle]); });
+}
+
+}  // namespace grammar_guard

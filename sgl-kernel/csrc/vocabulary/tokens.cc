@@ -1,0 +1,41 @@
+#include "vocabulary/tokens.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+
+namespace grammar_guard {
+namespace {
+
+constexpr size_t kLongestToken = 4096;  // The walks recurse once for each byte.
+
+}  // namespace
+
+Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vector<TokenKind> kinds)
+    : bytes_(std::move(bytes)), starts_{0}, kinds_(std::move(kinds)) {
+  Check(lengths.size() == kinds_.size() && kinds_.size() < 1 << 23, "bad count of tokens");
+  for (const int32_t length : lengths) {
+    Check(length >= 0 && starts_.back() + size_t(length) <= bytes_.size(), "bad token length");
+    starts_.push_back(starts_.back() + length);
+  }
+  std::vector<Trie::Entry> entries;
+  for (int32_t token = 0; token < size(); ++token) {
+    if (kinds_[token] != TokenKind::kText) continue;
+    const std::string_view own = BytesOf(token);
+    if (own.empty() || own.size() > kLongestToken) {
+      kinds_[token] = TokenKind::kPadding;
+      continue;
+    }
+    entries.push_back({own, token});
+    longest_ = std::max<int32_t>(longest_, own.size());
+    if (std::count(own.begin(), own.end(), '"') >= 3 && own.find(',') != own.npos) {
+      spanning_.push_back(token);
+    }
+  }
+  std::stable_sort(entries.begin(), entries.end(),
+                   [](const Trie::Entry& a, const Trie::Entry& b) { return a.bytes < b.bytes; });
+  slices_ = Slices(entries, words());
+  trie_ = Trie(std::move(entries));
+}
+
+}  // namespace grammar_guard

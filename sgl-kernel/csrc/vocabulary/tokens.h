@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "vocabulary/slices.h"
+#include "vocabulary/trie.h"
+
+namespace grammar_guard {
+
+enum class TokenKind : uint8_t { kPadding, kText, kControl, kEnd };
+
+// A model's vocabulary. It never changes, so any thread may read it.
+class Tokens {
+ public:
+  // `bytes` holds every token's, one after another.
+  Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vector<TokenKind> kinds);
+
+  int32_t size() const { return kinds_.size(); }
+  int32_t words() const { return (size() + 31) / 32; }
+  // An id outside the vocabulary counts as padding.
+  TokenKind KindOf(int64_t token) const {
+    return token >= 0 && token < size() ? kinds_[token] : TokenKind::kPadding;
+  }
+  std::string_view BytesOf(int32_t token) const {
+    return {bytes_.data() + starts_[token], starts_[token + 1] - starts_[token]};
+  }
+
+  // These cover the text tokens alone.
+  int32_t longest() const { return longest_; }
+  const Trie& trie() const { return trie_; }
+  const Slices& slices() const { return slices_; }
+  // Those that could end one JSON string and hold the whole of the next item or key, as `",""`
+  // does.
+  const std::vector<int32_t>& spanning() const { return spanning_; }
+
+ private:
+  std::string bytes_;
+  std::vector<uint32_t> starts_;
+  std::vector<TokenKind> kinds_;
+  int32_t longest_ = 0;
+  Trie trie_;
+  Slices slices_;
+  std::vector<int32_t> spanning_;
+};
+
+}  // namespace grammar_guard

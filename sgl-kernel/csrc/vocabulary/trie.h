@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+namespace grammar_guard {
+
+// Tokens by their bytes. Node 0 is the root, and a node's children lie side by side.
+class Trie {
+ public:
+  struct Entry {
+    std::string_view bytes;
+    int32_t token;
+  };
+  struct Node {
+    int32_t child;   // The first.
+    int32_t tokens;  // The token that ends here, or where several begin in `shared_`.
+    uint32_t children : 9, token_count : 23;
+  };
+
+  Trie() : Trie(std::vector<Entry>()) {}
+  explicit Trie(std::vector<Entry> entries);
+
+  const Node& operator[](int32_t node) const { return nodes_[node]; }
+  uint8_t ByteOf(int32_t node) const { return bytes_[node]; }
+
+  // 0 if there is none.
+  int32_t Child(int32_t node, int byte) const {
+    const Node& parent = nodes_[node];
+    const void* found = std::memchr(bytes_.data() + parent.child, byte, parent.children);
+    return found ? static_cast<const uint8_t*>(found) - bytes_.data() : 0;
+  }
+
+  void AppendTokensAt(int32_t node, std::vector<int32_t>& out) const {
+    const Node& own = nodes_[node];
+    if (own.token_count == 1) {
+      out.push_back(own.tokens);
+    } else if (own.token_count > 1) {
+      const int32_t* first = shared_.data() + own.tokens;
+      out.insert(out.end(), first, first + own.token_count);
+    }
+  }
+
+  // Those at the node and below it. It gives up, and returns false, once `out` has over `most`.
+  bool AppendTokensUnder(int32_t node, std::vector<int32_t>& out, size_t most = SIZE_MAX) const;
+
+  int64_t SizeInBytes() const { return nodes_.size() * (sizeof(Node) + 1) + 4 * shared_.size(); }
+
+ private:
+  void Build(int32_t node, const Entry* begin, const Entry* end, size_t depth);
+
+  std::vector<Node> nodes_;
+  std::vector<uint8_t> bytes_;
+  std::vector<int32_t> shared_;
+};
+
+}  // namespace grammar_guard
