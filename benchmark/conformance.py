@@ -3,7 +3,7 @@
 DIR is a JSON Schema Test Suite folder, a MaskBench folder, or a folder that holds both. Each
 instance is tokenized and walked through real masks to the end token; the guard then runs its final
 check. Every engine works in a child process, and a schema on which it crashes or overruns counts
-as refused.
+as refused. `guard-loose` is the guard with loose key order and undeclared keys on.
 """
 
 import argparse
@@ -70,14 +70,16 @@ class Engine:
 
 
 class Guard(Engine):
+    settings = Settings()
+
     def __init__(self, vocab, encode):
         super().__init__(vocab, encode)
-        self.engines = Engines(vocab, Settings())
+        self.engines = Engines(vocab, self.settings)
         self.engines.warm()
 
     def compile(self, schema):
         try:
-            reading = read(Constraint("json_schema", schema), JsonStyle(), Settings())
+            reading = read(Constraint("json_schema", schema), JsonStyle(), self.settings)
         except GuardError as error:
             raise ValueError(f"{error.cause.value}: {error.detail}") from None
         compiled = self.engines.compile(self.engines.plan(reading))
@@ -97,6 +99,10 @@ class Guard(Engine):
             return "ok"
 
         return judge
+
+
+class LooseGuard(Guard):
+    settings = Settings(key_order="loose", undeclared_keys=True)
 
 
 class StockXGrammar(Engine):
@@ -166,7 +172,12 @@ class StockLLGuidance(Engine):
         return judge
 
 
-ENGINES = {"guard": Guard, "xgrammar": StockXGrammar, "llguidance": StockLLGuidance}
+ENGINES = {
+    "guard": Guard,
+    "guard-loose": LooseGuard,
+    "xgrammar": StockXGrammar,
+    "llguidance": StockLLGuidance,
+}
 
 
 def serve(engine, pipe):
@@ -290,7 +301,7 @@ def main():
     else:
         for corpus, by_engine in results.items():
             print_table(corpus, by_engine, options.verbose)
-    guarded = [each["guard"] for each in results.values() if "guard" in each]
+    guarded = [each[name] for each in results.values() for name in each if "guard" in name]
     return int(any(result["invalid_returned"] for result in guarded))
 
 

@@ -9,12 +9,19 @@ from grammar_guard.settings import Settings, guard_enabled
 def test_each_kind_of_value_is_read():
     env = {"GRAMMAR_GUARD_WORKERS": "3", "GRAMMAR_GUARD_STEP_SECONDS": "0.5", "OTHER": "x"}
     env["GRAMMAR_GUARD_MASK_ONLY"] = "On"
+    assert Settings.from_env({"GRAMMAR_GUARD_KEY_ORDER": "Loose"}).key_order == "loose"
     assert Settings.from_env(env) == Settings(workers=3, step_seconds=0.5, mask_only=True)
 
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("WORKER", "1"), ("WORKERS", "-1"), ("WORKERS", "1.5"), ("STEP_SECONDS", "nan")],
+    [
+        ("WORKER", "1"),
+        ("WORKERS", "-1"),
+        ("WORKERS", "1.5"),
+        ("STEP_SECONDS", "nan"),
+        ("TOOL_KEY_ORDER", "sorted"),
+    ],
 )
 def test_a_mistake_is_named(name, text):
     with pytest.raises(ValueError, match=f"GRAMMAR_GUARD_{name} "):

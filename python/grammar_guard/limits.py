@@ -38,6 +38,26 @@ SCHEMA_STRING_STEPS: Final = 1_500_000
 """The same, for all the strings of a schema."""
 NEGATED_PATTERN_NODES: Final = 600
 """Nodes for the strings that a pattern does not match. With more, the final check decides."""
+COUNTING_STEPS: Final = 5_000
+"""Steps of an automaton to list a string's values. With more, it is taken to have enough."""
+KEY_CLASSES: Final = 48
+"""Classes that `patternProperties` splits the keys into. With more, the final check decides."""
+CONTAINS_STATES: Final = 256
+"""States that count an array's items and matches of `contains`. Likewise."""
+CONTAINS_RULES: Final = 4
+"""`contains` rules on one array. Likewise."""
+MOST_SHAPES: Final = 64
+"""Shapes that `allOf`, `not` and the like may multiply one value to. Likewise."""
+SHAPE_PAIRS: Final = 4096
+"""Pairs of shapes that one keyword may intersect. Likewise."""
+EXACT_STEPS: Final = 100_000
+"""Steps of combining shapes in one schema. Likewise."""
+MULTIPLE_STATES: Final = 2500
+"""States of the automaton for a `multipleOf`. Likewise."""
+LISTED_MULTIPLES: Final = 512
+"""Values of a `multipleOf` that are listed rather than matched by an automaton."""
+NUMBER_DIGITS: Final = 1000
+"""Digits of a number in a schema, with its exponent written out. With more, it is refused."""
 KEPT_NODES: Final = 512
 """Patterns, and results for their nodes, that a worker keeps for later schemas."""
 KEPT_NODE_SIZE: Final = 20_000

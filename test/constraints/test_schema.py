@@ -86,6 +86,14 @@ EXACT = {
     "draft 7 ignores a $ref's siblings": ({"$schema": DRAFT7, "$ref": "#/definitions/n", "maximum": 1, "definitions": {"n": INT}}, "5", '"a"'),
     "sloppiness": (props(a=STR | {"required": True, "maxLength": None, "format": 7}) | {"required": [], "definitions": {"unused": {"type": "oops", "$ref": "#/gone"}}}, '{"a":""}', '{"a":1}'),
     "zod's tuple, record and literal": ({"$schema": DRAFT7, "type": "array", "minItems": 2, "maxItems": 2, "items": [{"type": "number", "const": 1}, {"type": "object", "additionalProperties": INT, "propertyNames": {"enum": ["x"]}, "maxProperties": 1}]}, '[1,{"x":2}] [1,{}]', '[1] [1,{"y":2}]'),
+    "any object": ({"type": "object"}, '{} {"a":[1,{"b":null}]}', "[] 1"),
+    "any value": ("$$ANY$$", '1 "a" [{}] null', "nul {a:1}"),
+    "declared and other keys": (props(ab=INT, é=INT) | {"additionalProperties": STR}, r'{"ab":1,"a":"","abc":"","":""} {"a\n":""}', r'{"ab":""} {"a\u0062":""} {"\u00e9":""} {"x":1}'),
+    "a very long key": (props(**{"k" * 3000: INT}) | {"additionalProperties": STR}, '{"kk":""}', f'{{"{"k" * 3000}":""}}'),
+    "patterns of keys": ({"patternProperties": {"^a": INT, "b$": {"minimum": 5}}, "additionalProperties": STR}, '{"a":1,"ab":5,"c":""}', '{"ab":1} {"a":""} {"c":1}'),
+    "only patterned keys": ({"type": "object", "patternProperties": {"^x-": INT}}, '{"x-a":1}', '{"y":1}'),
+    "names of keys": ({"type": "object", "propertyNames": {"pattern": "^[a-z]+$", "maxLength": 2}}, '{"ab":1}', '{"abc":1} {"A":1}'),
+    "more keys than declared": (props(a=INT) | {"minProperties": 2}, '{"a":1,"b":1}', '{"a":1}'),
 }
 # fmt: on
 
@@ -100,38 +108,14 @@ def test_the_mask_alone_enforces(name, engine):
 
 
 # fmt: off
-OPEN = {
-    "any object": ({"type": "object"}, '{} {"a":[1,{"b":null}]}', "[] 1"),
-    "any value": ("$$ANY$$", '1 "a" [{}] null', "nul {a:1}"),
-    "declared and other keys": (props(ab=INT, é=INT) | {"additionalProperties": STR}, r'{"ab":1,"a":"","abc":"","":""} {"a\n":""}', r'{"ab":""} {"a\u0062":""} {"\u00e9":""} {"x":1}'),
-    "a very long key": (props(**{"k" * 3000: INT}) | {"additionalProperties": STR}, '{"kk":""}', f'{{"{"k" * 3000}":""}}'),
-    "patterns of keys": ({"patternProperties": {"^a": INT, "b$": {"minimum": 5}}, "additionalProperties": STR}, '{"a":1,"ab":5,"c":""}', '{"ab":1} {"a":""} {"c":1}'),
-    "only patterned keys": ({"type": "object", "patternProperties": {"^x-": INT}}, '{"x-a":1}', '{"y":1}'),
-    "names of keys": ({"type": "object", "propertyNames": {"pattern": "^[a-z]+$", "maxLength": 2}}, '{"ab":1}', '{"abc":1} {"A":1}'),
-    "more keys than declared": (props(a=INT) | {"minProperties": 2}, '{"a":1,"b":1}', '{"a":1}'),
-}
-# fmt: on
-
-
-@pytest.mark.parametrize("name", OPEN)
-def test_open_objects_leave_only_duplicate_keys_to_the_check(name, engine):
-    schema, passing, masked = OPEN[name]
-    served = Served(reading_of(schema), engine)
-    assert {rule.partition(" at ")[0] for rule in served.deferred} == {"duplicate keys"}
-    assert [text for text in passing.split() if served.verdict(text) != "ok"] == []
-    assert [text for text in masked.split() if served.verdict(text) != "masked"] == []
-
-
-# fmt: off
 DEFERRED = [
-    (props(a={"items": {"type": "number"}, "uniqueItems": True}), '{"a":[1,2]}', '{"a":[1,1.0]}', "uniqueItems at /properties/a", "uniqueItems at /a (schema: /properties/a/uniqueItems)"),
-    ({"items": INT, "uniqueItems": True}, f"[{2**70},{2**70 + 1}]", f"[{2**70},{2**70}]", "uniqueItems at the root", "uniqueItems at the root"),
-    ({"items": {"type": "object"}}, '[{"a":1}]', r'[{},{"a":1,"\u0061":2}]', "duplicate keys at /items", "duplicate keys in the object at /1"),
+    (props(a={"items": {"type": "array"}, "uniqueItems": True}), '{"a":[[1],[2]]}', '{"a":[[1],[1.0]]}', "uniqueItems at /properties/a", "uniqueItems at /a (schema: /properties/a/uniqueItems)"),
+    ({"prefixItems": [INT, INT], "uniqueItems": True}, f"[{2**70},{2**70 + 1}]", f"[{2**70},{2**70}]", "uniqueItems at the root", "uniqueItems at the root"),
     (INT | {"multipleOf": 7919}, "15838", "15839", "multipleOf at the root", "multipleOf at the root"),
     (STR | {"pattern": r"^(a+)-\1$"}, '"aa-aa"', '"aa-a"', "pattern at the root", "pattern at the root"),
     (STR | {"format": "regex"}, '"(a)"', '"(a"', "format at the root", "format at the root"),
     (STR | {"not": {"format": "date"}}, '"x"', '"2024-01-01"', "not at the root", "not at the root"),
-    ({"items": STR | {"pattern": r"\A[a-z]{,2}\Z"}, "uniqueItems": True}, '["a","b"]', '["a","a"]', "uniqueItems at the root", "uniqueItems"),
+    ({"items": STR | {"pattern": r"\A[a-z]{,2}\Z"}, "contains": STR, "uniqueItems": True}, '["a","b"]', '["a","a"]', "uniqueItems at the root", "uniqueItems"),
 ]
 # fmt: on
 
@@ -153,10 +137,16 @@ def test_rules_that_multiply_too_far_are_deferred_and_keep_their_keys():
     assert served.verdict('{"k19":1}') == "failed"
 
 
+def test_the_final_check_finds_duplicate_keys():
+    check = reading_of({"uniqueItems": True}).check
+    with pytest.raises(GuardError, match="duplicate keys in the object at /1"):
+        check(r'[{},{"a":1,"\u0061":2}]')
+
+
 def test_a_failure_does_not_echo_long_text():
     key = "k" * 5000 + "\n"
-    served = Served(reading_of({"additionalProperties": {"items": STR, "uniqueItems": True}}))
-    message = served.fault(json.dumps({key: ["secret" * 99] * 2}))
+    served = Served(reading_of({"additionalProperties": {"uniqueItems": True}}))
+    message = served.fault(json.dumps({key: [["secret" * 99]] * 2}))
     assert len(message) < 200 and "secret" not in message
 
 

@@ -88,14 +88,14 @@ TIME = STR | {"format": "time"}
     [
         TIME | LOCAL_TIME,
         {"anyOf": [TIME | LOCAL_TIME, {"type": "null"}]},
-        TIME | {"allOf": [LOCAL_TIME, {"pattern": "^0"}]},
+        TIME | {"allOf": [TIME, LOCAL_TIME, {"pattern": "^0"}]},
         TIME | LOCAL_TIME | {"enum": ["09:30", "09:30:00Z"]},
     ],
 )
 def test_a_pattern_wins_over_a_format_that_it_contradicts(schema):
     checked = {"type": "integer", "multipleOf": 7919}
-    serving = served({"prefixItems": [schema, TIME, checked]})
-    assert serving.check and allows(serving, ["09:30", "09:30:00Z"])
+    serving = served({"prefixItems": [schema, TIME, schema, checked]})
+    assert serving.check and allows(serving, ["09:30", "09:30:00Z", "09:30"])
     assert not allows(serving, ["09:30:00Z"]) and not allows(serving, ["09:30", "09:30"])
 
 

@@ -125,6 +125,9 @@ def examine(seed):
     rng = random.Random(seed)
     is_open = seed % 2 == 0
     schema = random_schema(rng, rng.choice([1, 2, 2]), is_open, ["date", "ipv4"] * (seed % 3 == 0))
+    order = rng.choice(["declared", "loose", "any"])
+    options = {"key_order": order, "undeclared_keys": rng.random() < 0.5}
+    schema["x-grammar-guard"] = options | {"max_whitespace": rng.choice([1, 64])}
     oracle = Draft202012Validator(schema, format_checker=FormatChecker(["date", "ipv4"]))
     samples = [random_value(rng) for _ in range(40)]
     try:
@@ -138,7 +141,8 @@ def examine(seed):
         if not oracle.is_valid(value):
             assert served.verdict(next(texts)) != "ok", (schema, value)
         elif is_open:
-            assert any(served.verdict(text) == "ok" for text in texts), (schema, value)
+            some_or_all = all if order == "any" else any
+            assert some_or_all(served.verdict(text) == "ok" for text in texts), (schema, value)
     passed = 0
     for reply in filter(None, (served.walk(rng) for _ in range(4))):
         if not served.fault(reply):
@@ -147,8 +151,6 @@ def examine(seed):
                 reply,
             )
             passed += 1
-        elif all(rule.startswith("duplicate keys") for rule in served.deferred):
-            assert "duplicate keys" in served.fault(reply), (schema, reply)
     return passed
 
 

@@ -87,7 +87,7 @@ def test_refusal(schema, cause, message):
 
 def test_mask_only_refuses_what_needs_the_final_check():
     with pytest.raises(GuardError, match="uniqueItems at /properties/a"):
-        reading_of(needing({"items": {"type": "string"}, "uniqueItems": True}), mask_only=True)
+        reading_of(needing({"items": {"type": "object"}, "uniqueItems": True}), mask_only=True)
 
 
 def test_chains_and_nesting_below_the_limits_are_served():

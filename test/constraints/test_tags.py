@@ -14,8 +14,9 @@ from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 from support.schemas import Served, reading_of
 
-SET = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
 LIST = {"type": "array", "items": {"type": "string"}}
+# Beside `prefixItems`, uniqueness is left to the final check.
+SET = LIST | {"prefixItems": [{"type": "string"}], "uniqueItems": True}
 ANY_TEXT = {"type": "any_text"}
 
 
@@ -59,10 +60,7 @@ def test_the_legacy_form(engine):
     ]
     legacy = {"type": "structural_tag", "structures": structures, "triggers": ["<f=", "<unused"]}
     served = Served(reading_of(legacy, "structural_tag"), engine)
-    assert served.deferred == (
-        "uniqueItems at /structures/0/schema",
-        "duplicate keys at /structures/1/schema",
-    )
+    assert served.deferred == ("uniqueItems at /structures/0/schema",)
     assert verdicts(served, "hi", 'x<f=a>["a"]</f>y<f=b>7</f>') == ["ok", "ok"]
     assert verdicts(served, "<f=c>", "<f=a>7</f>", "<unused") == ["masked"] * 3
     assert "/structures/0/schema/uniqueItems" in served.fault('<f=b>7</f><f=a>["a","a"]</f>')
@@ -131,7 +129,7 @@ def test_any_order_and_excludes(engine):
     served = Served(read(schema(pair, any_order=True)), engine)
     assert verdicts(served, '{"b":[],"a":[]}', '{"a":[],"a":[]}', '{"a":[]}') == [
         "ok",
-        "failed",
+        "masked",
         "masked",
     ]
     if "excludes" in xgrammar.structural_tag.JSONSchemaFormat.model_fields:

@@ -110,7 +110,7 @@ def test_extreme_temperatures(server, temperature):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_reply_that_fails_its_final_check_is_an_error(server, stream):
-    items = {"type": "array", "items": {"type": "integer"}, "minItems": 2, "maxItems": 2}
+    items = {"type": "array", "prefixItems": [{"type": "integer"}] * 2, "minItems": 2}
     schema = {"properties": {"a": items | {"uniqueItems": True}}, "required": ["a"]}
     schema["type"] = "object"
     comma, close, seven, space = 11, 60, 22, 220

@@ -97,4 +97,6 @@ def _print_findings(outcomes: list[Outcome]) -> None:
 
 def _print(line: str) -> None:
     """A pointer holds the user's keys, which may hold what a terminal would act on."""
-    print("".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line))
+    line = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding))

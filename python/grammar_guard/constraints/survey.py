@@ -7,7 +7,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from grammar_guard.constraints.ir import Alt, Chars, Compound, Grammar, Members, Node, Ref, Repeat
+from grammar_guard.constraints.ir import (
+    Alt,
+    Chars,
+    Compound,
+    Grammar,
+    Members,
+    Node,
+    Ref,
+    Repeat,
+    Text,
+)
 from grammar_guard.constraints.walk import children, rule_order
 
 VOID = -1
@@ -45,10 +55,13 @@ def findings(node: Node) -> Findings:
         return _VOID if type(node) is Chars and not node.ranges else _LEAF
     known: Any = getattr(node, "findings", None)
     if known is None:
-        size = depth = 0
+        size, depth = 0, 1
         count = node.low if isinstance(node, (Repeat, Members)) else 0
         links: list[int] = []
         for part in children(node):
+            if type(part) is Text:  # The commonest part, spared a call.
+                size += 1
+                continue
             part_size, part_depth, part_count, part_links = findings(part)
             size += part_size
             links += part_links

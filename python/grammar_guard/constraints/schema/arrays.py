@@ -5,22 +5,30 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from functools import cache
 from itertools import product
-from math import comb, prod
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 from grammar_guard import limits
-from grammar_guard.constraints.build import EMPTY, NOTHING, alt, optional, repeat, seq
-from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.build import (
+    EMPTY,
+    NOTHING,
+    alt,
+    members,
+    optional,
+    repeat,
+    seq,
+    unique,
+)
+from grammar_guard.constraints.ir import Node, Role
+from grammar_guard.constraints.schema.counting import few_values
 from grammar_guard.constraints.schema.layout import series
 from grammar_guard.constraints.schema.model import Schema, Term, joined
-from grammar_guard.constraints.schema.shapes import Array, Scalar
+from grammar_guard.constraints.schema.shapes import Array, Scalar, Shape
 from grammar_guard.constraints.schema.source import place
 
 if TYPE_CHECKING:
     from grammar_guard.constraints.schema.writer import Writer
 
-_MOST_STATES = 256
-_MOST_CONTAINS = 4
 _LONGEST_NESTING = 16
 
 Moves = Callable[[Any], list[tuple[Term, Hashable]]]
@@ -31,24 +39,26 @@ def array_node(shape: Array, pointer: str, writer: Writer) -> Node:
     if high is not None and high > limits.LONGEST_COUNT:
         writer.defer(place("maxItems", pointer))
         high = None
-    values = _few_values(shape, writer) if shape.unique else None
-    if values is not None:
-        high = len(values) if high is None else min(high, len(values))
-    is_unique = bool(shape.unique) and (high is None or high > 1)
-    content = None
-    if high is not None and high < max(shape.low, 1):
+    low, content = shape.low, None
+    if shape.unique and (high is None or high > 1):
+        shapes = [s for term in (*shape.prefix, shape.rest) for s in writer.solver.shapes(term)]
+        values = few_values(shapes, low, pointer, writer.strings)
+        if values is not None and len(values) < low:
+            return NOTHING
+        if not (shape.prefix or shape.contains):
+            content = _distinct(shape, values, high, pointer, writer)
+        if content is None and values is not None:
+            high = len(values) if high is None else min(high, len(values))
+        if content is None and (high is None or high > 1):
+            writer.defer(shape.unique)
+    if high is not None and high < max(low, 1):
         content = NOTHING
     elif shape.contains:
         content = _counting(shape, high, writer)
-    elif is_unique and values is not None and high is not None and not shape.prefix:
-        content = _distinct(values, shape.low, high, writer)
-        is_unique = content is None
-    if is_unique:
-        writer.defer(shape.unique)
-    needs_item = bool(shape.low) or any(rule.low for rule in shape.contains)
     if content is None:
         writer.defer(*(rule.place for rule in shape.contains))
         content = _in_order(shape, high, writer)
+    needs_item = bool(low) or any(rule.low for rule in shape.contains)
     return writer.syntax.listed(content, may_be_empty=not needs_item)
 
 
@@ -74,32 +84,25 @@ def _any_prefix(items: list[Node], writer: Writer) -> Node:
     return node
 
 
-def _few_values(shape: Array, writer: Writer) -> list[Term] | None:
-    """Each value that an item may have, if all of them are listed."""
-    values: dict[tuple[bool, Any], None] = {}
-    for term in (*shape.prefix, shape.rest):
-        for each in writer.solver.shapes(term):
-            if not isinstance(each, Scalar) or each.values is None or each.loose:
-                return None
-            values.update(((isinstance(value, bool), value), None) for value in each.values)
-    return [joined(shape.rest, (Schema("", {"const": v}, flat=True),)) for _, v in values]
-
-
-def _distinct(values: list[Term], low: int, high: int, writer: Writer) -> Node | None:
-    """A state is the set of values used."""
-    if high > 16 or sum(comb(len(values), size) for size in range(high)) > _MOST_STATES:
+def _distinct(
+    shape: Array, values: list[Any] | None, high: int | None, pointer: str, writer: Writer
+) -> Node | None:
+    """Items of one term, whose scalars the masks keep distinct. None where they cannot."""
+    syntax, shapes = writer.syntax, writer.solver.shapes(shape.rest)
+    scalars: list[Shape] = [each for each in shapes if isinstance(each, Scalar)]
+    items: list[tuple[Node, Role]]
+    if syntax.is_json and scalars:
+        value = writer.rules.shared(writer.union(scalars, writer.pointer_of(shape.rest)))
+        items = [(unique(value), "repeated")]
+        if len(scalars) < len(shapes):
+            writer.defer(shape.unique)
+            items.append((writer.containers(shape.rest), "repeated"))
+    elif values is not None:
+        constants = (Schema(pointer, {"const": value}, flat=True) for value in values)
+        items = [(syntax.item(joined(shape.rest, (each,))), "optional") for each in constants]
+    else:
         return None
-
-    def moves(used: frozenset[int] | None) -> list[tuple[Term, Hashable]]:
-        if used is None:
-            return []
-        is_last = len(used) + 1 == high
-        unused = (index for index in range(len(values)) if index not in used)
-        return [(values[index], None if is_last else used | {index}) for index in unused]
-
-    if len(values) > _MOST_STATES // 4:
-        return None
-    return _machine(frozenset(), moves, lambda used: used is None or len(used) >= low, writer)
+    return members(items, syntax.separator, shape.low, high)
 
 
 def _counting(shape: Array, high: int | None, writer: Writer) -> Node | None:
@@ -107,7 +110,7 @@ def _counting(shape: Array, high: int | None, writer: Writer) -> Node | None:
     rules, solver = shape.contains, writer.solver
     last = max(len(shape.prefix), shape.low, *(r.start for r in rules), 1) if high is None else high
     states = (last + 1) * prod(1 + max(rule.low, rule.high or 0) for rule in rules)
-    if states > _MOST_STATES or len(rules) > _MOST_CONTAINS:
+    if states > limits.CONTAINS_STATES or len(rules) > limits.CONTAINS_RULES:
         return None
 
     def moves(state: tuple[int, tuple[int, ...]]) -> list[tuple[Term, Hashable]]:

@@ -6,6 +6,7 @@ from collections import deque
 from decimal import Decimal
 from typing import Any
 
+from grammar_guard import limits
 from grammar_guard.constraints.options import KEYWORD, MARK, UNSTATED, Options, stated_options
 from grammar_guard.constraints.schema.model import (
     COUNTS,
@@ -27,7 +28,6 @@ TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 _LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _MAPS = {"properties", "patternProperties"}
 _REFERENCES = {"$ref": "$ref", "$dynamicRef": "$dynamicRef", "$recursiveRef": "$dynamicRef"}
-_LARGEST_EXPONENT = 1000
 
 Scope = tuple[tuple[str, Location], ...]
 """The outermost dynamic anchor of each name on the way to a schema."""
@@ -39,13 +39,12 @@ class Document:
     def __init__(self, value: Any, pointer: str, settings: Settings) -> None:
         self._settings = settings
         self._references = References(value, pointer)
-        self._seen: dict[tuple[str, Scope, Options], Schema] = {}
+        self._seen: dict[tuple[str, Scope, int], Schema] = {}
         self._pending: deque[tuple[Schema, Location, Scope, int, int]] = deque()
         self._scope: Scope = ()
         self._depth = self._links = 0
         self._options = UNSTATED
-        self.stated: tuple[Options, ...] = ()
-        """The options of each schema that states some."""
+        self._stated: dict[Options, Options] = {}
         self.schemas: list[Schema] = []
         self.root = self._schema(value, pointer, self._references.root, 0, 0)
         while self._pending:
@@ -53,6 +52,8 @@ class Document:
             self._options = schema.options
             self._read(schema.keywords, location)
         self._check_chains()
+        self.stated = tuple(self._stated)
+        """The options of each schema that states some."""
 
     def _schema(
         self, value: Any, pointer: str, resource: Resource, depth: int, links: int
@@ -65,7 +66,8 @@ class Document:
         options = self._options
         if states := isinstance(value, dict) and (KEYWORD in value or MARK in value):
             options = stated_options(value, shown(pointer)).over(options)
-        if (known := self._seen.get((pointer, scope, options))) is not None:
+            options = self._stated.setdefault(options, options)
+        if (known := self._seen.get(key := (pointer, scope, id(options)))) is not None:
             return known
         if not isinstance(value, dict | bool):
             refuse("the schema", pointer, "must be an object, true or false")
@@ -75,11 +77,9 @@ class Document:
         if len(self.schemas) > self._settings.max_grammar_nodes:
             limit = self._settings.max_grammar_nodes
             raise over_limit("the schema has too many subschemas", "max_grammar_nodes", limit)
-        schema = self._seen[pointer, scope, options] = Schema(
+        schema = self._seen[key] = Schema(
             pointer, {"enum": []} if value is False else {}, options=options, states_options=states
         )
-        if states and options not in self.stated:
-            self.stated += (options,)
         self.schemas.append(schema)
         if isinstance(value, dict):
             self._pending.append((schema, Location(value, pointer, resource), scope, depth, links))
@@ -99,7 +99,9 @@ class Document:
             # Serializers write null for a field that is not set.
             if name not in KEYWORDS or (value is None and name != "const"):
                 continue
-            if name in _REFERENCES:
+            if name == "type" and value in TYPES:
+                out[name] = [value]
+            elif name in _REFERENCES:
                 out[_REFERENCES[name]] = self._target(name, value, at)
             elif name in DEPENDENCIES:
                 self._read_dependencies(out, name, value, at)
@@ -213,7 +215,9 @@ class Document:
 
     def _check_chains(self) -> None:
         """Refuses a schema that applies itself to the same value, and finds the flat ones."""
-        heights: dict[Schema, int] = {}
+        heights = {schema: 0 for schema in self.schemas if IN_PLACE.isdisjoint(schema.keywords)}
+        for schema in heights:
+            schema.flat = NESTED.isdisjoint(schema.keywords)
         for start in self.schemas:
             if start in heights:
                 continue
@@ -268,6 +272,6 @@ def _read_number(out: dict[str, Any], name: str, source: dict[str, Any], pointer
 def _check_size(keyword: str, value: Decimal, pointer: str) -> None:
     if not value.is_finite():
         refuse(keyword, pointer, "must hold finite numbers")
-    if max(abs(value.adjusted()), len(value.as_tuple().digits)) > _LARGEST_EXPONENT:
-        detail = f"{place(keyword, pointer)} has a number of over {_LARGEST_EXPONENT} digits"
+    if max(abs(value.adjusted()), len(value.as_tuple().digits)) > limits.NUMBER_DIGITS:
+        detail = f"{place(keyword, pointer)} has a number of over {limits.NUMBER_DIGITS} digits"
         raise GuardError(Cause.UNSUPPORTED, detail)

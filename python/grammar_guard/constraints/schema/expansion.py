@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from grammar_guard import limits
 from grammar_guard.constraints.limits import too_large
 from grammar_guard.constraints.schema.keywords import own_shapes, value_shapes
-from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, joined, term_of
+from grammar_guard.constraints.schema.model import IN_PLACE, NO_VALUE, Schema, Term, joined, term_of
 from grammar_guard.constraints.schema.shapes import (
     EVERYTHING,
     Array,
@@ -29,10 +29,9 @@ from grammar_guard.constraints.schema.shapes import (
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.settings import Settings
 
-MOST_SHAPES = 64
-"""What combining rules may multiply one value's shapes to. A parser follows them all at once."""
-_MOST_PAIRS = 4096
-_EXACT_WORK = 100_000
+_COMBINING = IN_PLACE.union(
+    ("enum", "const", "dependentRequired", "unevaluatedProperties", "unevaluatedItems")
+)
 
 
 class Work:
@@ -53,8 +52,8 @@ class Work:
             raise too_large(self._settings)
 
     @property
-    def is_tired(self) -> bool:
-        return self._spent > _EXACT_WORK
+    def is_exhausted(self) -> bool:
+        return self._spent > limits.EXACT_STEPS
 
 
 class Expansion:
@@ -71,6 +70,8 @@ class Expansion:
         return union
 
     def _of(self, root: Schema) -> Union:
+        if root not in self._unions and IN_PLACE.isdisjoint(root.keywords):
+            self._unions[root] = self._expand(root)
         pending = [root]
         while pending:
             schema = pending.pop()
@@ -85,6 +86,8 @@ class Expansion:
     def _expand(self, schema: Schema) -> Union:
         keywords = schema.keywords
         union = own_shapes(schema)
+        if _COMBINING.isdisjoint(keywords):
+            return union
         names = list(keywords)
         split = names.index("properties") if "properties" in keywords else 0
         # Keys are declared in the document's order, but the schema's own rules prune best.
@@ -138,7 +141,7 @@ class Expansion:
         )
         failed = _not(test, place("if", schema.pointer))
         if tested := tuple(key for shape in test.get("object", ()) for key in shape.keys):
-            shapes = [replace(shape, mentioned=tested) for shape in failed.get("object", ())]
+            shapes = [shape.but(mentioned=tested) for shape in failed.get("object", ())]
             failed = failed | {"object": shapes}
         passed = self._product(_each(test, _as_test), then, "if", schema)
         return _any_of([passed, self._product(failed, otherwise, "if", schema)])
@@ -157,13 +160,13 @@ class Expansion:
                 len(each) * (len(each) - 1) for each in holders.values()
             )
             for (branch, shape), values in zip(owned, marks, strict=True):
-                if pairs > 8 * _MOST_PAIRS:
-                    shape = replace(shape, loose=merged(shape.loose, (where,)))
+                if pairs > 8 * limits.SHAPE_PAIRS:
+                    shape = shape.but(loose=merged(shape.loose, (where,)))
                 else:
                     alike = {i for mark in (*values, _UNMARKED) for i in holders[mark]}
                     rivals = [owned[i] for i in sorted(alike)] if values else owned
                     if excluded := tuple((s, where) for owner, s in rivals if owner != branch):
-                        shape = replace(shape, excluded=shape.excluded + excluded)
+                        shape = shape.but(excluded=shape.excluded + excluded)
                 union.setdefault(kind, []).append(shape)
         return union
 
@@ -205,11 +208,13 @@ class Expansion:
 
     def _meet_all(self, left: list[Any], right: list[Any], keyword: str, at: Schema) -> list[Any]:
         multiplies = len(left) > 1 and len(right) > 1
-        if not multiplies or (len(left) * len(right) <= _MOST_PAIRS and not self._work.is_tired):
+        if not multiplies or (
+            len(left) * len(right) <= limits.SHAPE_PAIRS and not self._work.is_exhausted
+        ):
             shapes = [met for a in left for b in right if (met := self._work.meet(a, b))]
             if multiplies:
                 shapes = [shape for shape in shapes if not self._is_vacuous(shape)]
-            if len(shapes) <= max(MOST_SHAPES, len(left), len(right)):
+            if len(shapes) <= max(limits.MOST_SHAPES, len(left), len(right)):
                 return shapes
         where = place(keyword, at.pointer)
         if len(left) < len(right):
@@ -239,13 +244,13 @@ def _not(union: Union, where: str) -> Union:
         if any(shape.bare() == top for shape in shapes):
             del result[kind]
         else:
-            result[kind] = [replace(top, excluded=tuple((shape, where) for shape in shapes))]
+            result[kind] = [top.but(excluded=tuple((shape, where) for shape in shapes))]
     return result
 
 
 def _depending(key: str, needed: tuple[str, ...], present: list[Object]) -> Union:
     shapes = [*present, Object(properties={key: NO_VALUE})]
-    declared = [replace(s, mentioned=merged((key, *needed), s.mentioned)) for s in shapes]
+    declared = [s.but(mentioned=merged((key, *needed), s.mentioned)) for s in shapes]
     return EVERYTHING | {"object": declared}
 
 
@@ -257,29 +262,29 @@ def _under_condition(shape: Any) -> Any:
     """A condition declares keys, but leaves their order to the schema around it."""
     if not isinstance(shape, Object):
         return shape
-    return replace(shape, listed=(), mentioned=merged(shape.listed, shape.mentioned))
+    return shape.but(listed=(), mentioned=merged(shape.listed, shape.mentioned))
 
 
 def _as_test(shape: Shape) -> Shape:
     """An `if` looks at some keys or items without claiming that there are no others."""
     if isinstance(shape, String):
         return shape.bare()
-    shape = replace(_under_condition(shape), typed=False, unlikely=False)
+    shape = _under_condition(shape).but(typed=False, unlikely=False)
     if isinstance(shape, Object):
-        return replace(shape, lists_keys=False, speaks_of_others=False)
-    return replace(shape, lists_items=False) if isinstance(shape, Array) else shape
+        return shape.but(lists_keys=False, speaks_of_others=False)
+    return shape.but(lists_items=False) if isinstance(shape, Array) else shape
 
 
 def _close_each(shapes: list[Any], term: Term, close: Callable[[Any, Term], Any]) -> list[Any]:
     # A value that has two of the shapes gets what both evaluate, which no one shape allows.
-    return [replace(close(s, term), narrow=s.narrow or len(shapes) > 1) for s in shapes]
+    return [close(s, term).but(narrow=s.narrow or len(shapes) > 1) for s in shapes]
 
 
 def _close_members(shape: Object, term: Term) -> Object:
     others = shape.others
     if term and not shape.all_evaluated:
         others += (Others(term, None, frozenset(shape.evaluated), shape.listed_patterns),)
-    return replace(shape, others=others, speaks_of_others=True, all_evaluated=True)
+    return shape.but(others=others, speaks_of_others=True, all_evaluated=True)
 
 
 def _close_items(shape: Array, term: Term) -> Array:
@@ -291,7 +296,7 @@ def _close_items(shape: Array, term: Term) -> Array:
     prefix = (
         item if i < shape.listed else joined(item, term) for i, item in enumerate(shape.prefix)
     )
-    return replace(shape, prefix=(*prefix,), rest=joined(shape.rest, term), speaks_of_others=True)
+    return shape.but(prefix=(*prefix,), rest=joined(shape.rest, term), speaks_of_others=True)
 
 
 def _hull(shapes: list[Any], where: str) -> Shape:
@@ -306,6 +311,7 @@ def _hull(shapes: list[Any], where: str) -> Shape:
         finite = all(shape.values for shape in shapes)
         values = reduce(merged, (shape.values for shape in shapes)) if finite else None
         return type(first)(values=values, **flags)
+    flags["options"] = first.options
     if isinstance(first, Array):
         return Array(speaks_of_others=True, **flags)
     for name in ("listed", "mentioned", "listed_patterns", "evaluated"):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -24,6 +23,9 @@ from grammar_guard.constraints.schema.shapes import (
 )
 from grammar_guard.constraints.schema.source import place
 
+(_NUMBER,), (_STRING,), (_ARRAY,), (_OBJECT,) = (
+    EVERYTHING[kind] for kind in ("number", "string", "array", "object")
+)
 _SUGGESTS = {
     "object": {"properties", "additionalProperties", "unevaluatedProperties"},
     "array": {"items", "prefixItems", "unevaluatedItems"},
@@ -48,10 +50,11 @@ def own_shapes(schema: Schema) -> Union:
         if types and kind not in types and (kind != "number" or "integer" not in types):
             continue
         flags = {"typed": bool(types), "unlikely": bool(suggested) and kind not in suggested}
-        if not any(flags.values()) and _KEYWORDS[kind].isdisjoint(keywords):
+        is_stated = any(flags.values()) or schema.states_options
+        if not is_stated and _KEYWORDS[kind].isdisjoint(keywords):
             union[kind] = EVERYTHING[kind]
             continue
-        shape = _READERS[kind](schema, flags) if kind in _READERS else replace(top, **flags)
+        shape = _READERS[kind](schema, flags) if kind in _READERS else top.but(**flags)
         if (possible := shape.unless_empty()) is not None:
             union[kind] = [possible]
     return union
@@ -94,7 +97,7 @@ def _number(schema: Schema, flags: dict[str, Any]) -> Shape:
         for plain, strict in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
     )
     step = keywords.get("multipleOf")
-    return Numeric(
+    return _NUMBER.but(
         low=max(lows, default=None),
         high=min(reversed(highs), key=lambda bound: bound.value, default=None),
         integer="type" in keywords and "number" not in keywords["type"],
@@ -107,7 +110,7 @@ def _number(schema: Schema, flags: dict[str, Any]) -> Shape:
 def _string(schema: Schema, flags: dict[str, Any]) -> Shape:
     keywords = schema.keywords
     pattern, name = keywords.get("pattern"), keywords.get("format", "")
-    return String(
+    return _STRING.but(
         low=keywords.get("minLength", 0),
         high=keywords.get("maxLength"),
         patterns=(Placed(pattern, schema.pointer, demanded=True),) if pattern else (),
@@ -125,7 +128,8 @@ def _array(schema: Schema, flags: dict[str, Any]) -> Shape:
         where = place("contains", schema.pointer)
         if low or high is not None:
             contains = (Contains(term_of(keywords["contains"]), low, high, where),)
-    return Array(
+    return _ARRAY.but(
+        options=schema.options,
         low=keywords.get("minItems", 0),
         high=keywords.get("maxItems"),
         prefix=prefix,
@@ -151,12 +155,11 @@ def _object(schema: Schema, flags: dict[str, Any]) -> Shape:
     additional = keywords.get("additionalProperties")
     if additional is not None:
         others.append(Others(term_of(additional), None, frozenset(properties), patterns))
-    sizes = (name for name in ("minProperties", "maxProperties") if name in keywords)
     required = tuple(keywords.get("required", ()))
-    return Object(
+    return _OBJECT.but(
         low=keywords.get("minProperties", 0),
         high=keywords.get("maxProperties"),
-        size_places=tuple(place(name, schema.pointer) for name in sizes),
+        options=schema.options,
         properties=properties,
         others=tuple(each for each in others if each.term),
         required=required,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from grammar_guard.constraints.build import EMPTY, alt, lexeme, one_of, optional, repeat, seq, text
+from functools import lru_cache
+
+from grammar_guard.constraints.build import EMPTY, one_of, optional, repeat, seq, text
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.options import Options
 from grammar_guard.constraints.schema.rules import Rules
 from grammar_guard.settings import Settings
 
@@ -16,12 +19,14 @@ def longest_whitespace(style: JsonStyle, settings: Settings) -> int:
 class Layout:
     """Each gap between tokens has one run of whitespace, so that no two runs add up."""
 
-    def __init__(self, style: JsonStyle, settings: Settings, rules: Rules) -> None:
-        run = repeat(one_of(" \t\n\r"), 1, longest_whitespace(style, settings))
-        self.space = optional(run)
+    def __init__(
+        self, style: JsonStyle, settings: Settings, options: Options, rules: Rules
+    ) -> None:
+        longest = options.max_whitespace
+        self.space = _run(longest_whitespace(style, settings) if longest is None else longest)
         """Whitespace outside JSON, where what follows may be whitespace too."""
-        if style.any_whitespace:
-            self._gap = rules.add(optional(lexeme(run)))
+        if longest == 0 or (style.any_whitespace and options.any_whitespace is not False):
+            self._gap = rules.shared(self.space)
             self.comma = seq(self._gap, text(","), self._gap)
             self.colon = seq(self._gap, text(":"), self._gap)
         else:
@@ -29,8 +34,13 @@ class Layout:
 
     def enclosed(self, brackets: str, content: Node, may_be_empty: bool) -> Node:
         inside = seq(content, self._gap)
-        inside = alt(inside, EMPTY) if may_be_empty else inside
+        inside = optional(inside) if may_be_empty else inside
         return seq(text(brackets[0]), self._gap, inside, text(brackets[1]))
+
+
+@lru_cache(maxsize=16)
+def _run(longest: int) -> Node:
+    return repeat(one_of(" \t\n\r"), 0, longest)
 
 
 def series(item: Node, separator: Node, low: int, high: int | None) -> Node:

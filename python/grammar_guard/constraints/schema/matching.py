@@ -14,6 +14,11 @@ def matches(node: Node, value: str) -> bool:
     return bool(_Positions(value).after(node, 1) >> len(value))
 
 
+def has_length(node: Node, low: int, high: int) -> bool:
+    """Whether a node with no `Both` has a match of one of these lengths."""
+    return bool(_Lengths(" " * high).after(node, 1) >> low)
+
+
 class _Positions:
     def __init__(self, value: str) -> None:
         self._value = value
@@ -75,3 +80,10 @@ class _Positions:
             bits = {code: "01"[holds(ranges, code)] for code in self._codes}
             self._sets[key] = int(self._value.translate(bits)[::-1] or "0", 2)
         return self._sets[key]
+
+
+class _Lengths(_Positions):
+    """Any character may stand at each position."""
+
+    def _holding(self, wanted: Chars | str) -> int:
+        return (1 << len(self._value)) - 1

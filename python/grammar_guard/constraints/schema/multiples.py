@@ -3,37 +3,37 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from grammar_guard import limits
 from grammar_guard.constraints.build import (
     EMPTY,
     NOTHING,
     alt,
+    is_nothing,
     one_of,
     optional,
     repeat,
     seq,
     text,
 )
-from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.ir import Alt, Node, Seq
+from grammar_guard.constraints.schema.digits import DECIMAL
 from grammar_guard.constraints.schema.numbers import integer_range, real_range
 from grammar_guard.constraints.schema.rules import Rules
 from grammar_guard.constraints.schema.shapes import Numeric
 
-_MOST_STATES = 2500
-_MOST_VALUES = 512
 _EXACT_DIGITS = 15
 """A numeral of this many digits survives being parsed into a double."""
 _LONG_DIGITS = 20
 """Each digit costs a state for each remainder, so an open end stops at any 64-bit integer."""
 _PADDING = 2
 """Zeros that may follow the last digit that counts, as in 1.50."""
+_POINT = text(".")
 _ZEROS = repeat(text("0"), 1, _PADDING)
 _digit_set = cache(one_of)
 
@@ -50,8 +50,8 @@ def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
     if step is None and avoided != (1,):
         if any(each.denominator > 1 for each in avoided):
             return None
-        whole = multiples_node(replace(shape, step=Fraction(1)), digits, rules)
-        broken = multiples_node(replace(shape, not_steps=(Fraction(1),)), digits, rules)
+        whole = multiples_node(shape.but(step=Fraction(1)), digits, rules)
+        broken = multiples_node(shape.but(not_steps=(Fraction(1),)), digits, rules)
         return whole and broken and alt(whole, broken)
     places = _places(step) if step else min(digits, _EXACT_DIGITS - 1)
     if places > _EXACT_DIGITS:
@@ -64,7 +64,7 @@ def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
     def is_valid(scaled: int) -> bool:
         return scaled % unit == 0 and all(scaled % each for each in skipped)
 
-    if step and high // unit - low // unit < _MOST_VALUES:
+    if step and high // unit - low // unit < limits.LISTED_MULTIPLES:
         values = filter(is_valid, range(-(-low // unit) * unit, high + 1, unit))
         return alt(*(_numeral(value, places, shape.integer) for value in values))
     zeros = 0
@@ -76,7 +76,7 @@ def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
     room = 10 ** (_LONG_DIGITS + places) - 1
     if states > 2 and digits > _LONG_DIGITS and -room // 10 < high and low < room // 10:
         low, high = low if shape.low else -room, high if shape.high else room
-    if states * len(str(max(-low, high))) + modulus * places > _MOST_STATES:
+    if states * len(str(max(-low, high))) + modulus * places > limits.MULTIPLE_STATES:
         return None
 
     form = _Form(places, not (shape.integer or zeros), step is None)
@@ -135,38 +135,58 @@ def _automaton(
     # The point will be moved `places` to the right, so some of the modulus is met in any case.
     whole_modulus = modulus // math.gcd(modulus, 10**places)
 
-    def branches(first: int, following: Callable[[int], Node]) -> list[Node]:
-        digits: dict[Node, str] = defaultdict(str)
-        for each in range(first, 10):
-            digits[following(each)] += str(each)
-        return [seq(_digit_set(group), target) for target, group in digits.items()]
+    known = rules.states
 
-    def compared(order: int, read: int, bound: str, index: int) -> int:
-        return order or (read > int(bound[index])) - (read < int(bound[index]))
+    def branches(targets: list[Node], first: int = 0) -> Node:
+        """The digits from `first` on lead to `targets`. Equal branches are one object."""
+        digits: dict[int, str] = {}
+        for each, target in zip(DECIMAL[first:], targets, strict=False):
+            if not is_nothing(target):
+                digits[id(target)] = digits.get(id(target), "") + each
+        if not digits:
+            return NOTHING
+        if (key := tuple(digits.items())) not in known:
+            steps = [Seq((_digit_set(d), targets[int(d[0]) - first])) for d in digits.values()]
+            known[key] = steps[0] if len(steps) == 1 else Alt(tuple(steps))
+        return known[key]
+
+    def state(end: Node, point: Node, digits: Node) -> Node:
+        """Equal states share a rule."""
+        if (key := (id(end), id(point), id(digits))) not in known:
+            known[key] = rules.add(alt(end, seq(_POINT, point), digits))
+        return known[key]
+
+    def orders(order: int, bound: str, index: int) -> list[int]:
+        """How the digits so far compare with the bound's, after each next digit."""
+        if order:
+            return [order] * 10
+        return [-1] * int(bound[index]) + [0] + [1] * (9 - int(bound[index]))
 
     @cache
     def whole(count: int, remainder: int, to_low: int, to_high: int, is_zero: bool) -> Node:
-        options = []
+        end = point = NOTHING
+        targets = []
         at_low, at_high = count == shortest and not to_low, count == longest and not to_high
         if count >= shortest and to_low >= 0 and (count < longest or to_high <= 0):
             room = max(min(places, _EXACT_DIGITS - count), 0)
-            state = (0, room, remainder, at_low, at_high, not form.needs_fraction)
-            options.append(ending(*state))
+            after = (0, room, remainder, at_low, at_high, not form.needs_fraction)
+            end = ending(*after)
             if form.has_point and count <= _EXACT_DIGITS:
-                options.append(seq(text("."), fraction(*state)))
-
-        def following(read: int) -> Node:
-            return whole(
-                count + 1,
-                (remainder * 10 + read) % whole_modulus,
-                compared(to_low, read, least, count) if count < shortest else 1,
-                compared(to_high, read, most, count),
-                not count and not read,
-            )
-
+                point = fraction(*after)
         if count < longest and not is_zero:
-            options += branches(0, following)
-        return rules.shared(alt(*options))
+            lows = orders(to_low if count < shortest else 1, least, count)
+            highs = orders(to_high, most, count)
+            targets = [
+                whole(
+                    count + 1,
+                    (remainder * 10 + read) % whole_modulus,
+                    lows[read],
+                    highs[read],
+                    not (count or read),
+                )
+                for read in range(10)
+            ]
+        return state(end, point, branches(targets))
 
     def ending(count: int, room: int, remainder: int, at_low: bool, _: bool, done: bool) -> Node:
         short = at_low and least[shortest + count :].strip("0")
@@ -179,14 +199,13 @@ def _automaton(
     ) -> Node:
         """One more digit at least."""
         if count == room:
-            return seq(ending(count, room, remainder, at_low, at_high, done), _ZEROS)
+            end = ending(count, room, remainder, at_low, at_high, done)
+            return NOTHING if is_nothing(end) else _ZEROS
         floor = int(least[shortest + count]) if at_low else 0
         ceiling = int(most[longest + count]) if at_high else 9
 
-        def following(read: int) -> Node:
-            if read > ceiling:
-                return NOTHING
-            state = (
+        targets = [
+            after_digit(
                 count + 1,
                 room,
                 (remainder * 10 + read) % modulus,
@@ -194,8 +213,12 @@ def _automaton(
                 at_high and read == ceiling,
                 done or read > 0,
             )
-            return rules.shared(alt(ending(*state), fraction(*state)))
+            for read in range(floor, ceiling + 1)
+        ]
+        return branches(targets, floor)
 
-        return alt(*branches(floor, following))
+    @cache
+    def after_digit(*after: Any) -> Node:
+        return state(ending(*after), NOTHING, fraction(*after))
 
     return whole(0, 0, 0, 0, False)

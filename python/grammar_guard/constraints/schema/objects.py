@@ -6,18 +6,25 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
-from grammar_guard.constraints.ir import Node
-from grammar_guard.constraints.schema.layout import series
-from grammar_guard.constraints.schema.members import Member, can_count, chain, members_node
+from grammar_guard import limits
+from grammar_guard.constraints.build import NOTHING, is_nothing, members, seq, text, unique
+from grammar_guard.constraints.ir import Node, Role, Seq
+from grammar_guard.constraints.schema.counting import few_values
 from grammar_guard.constraints.schema.model import NO_VALUE, Term, joined
 from grammar_guard.constraints.schema.shapes import Object, Placed, Shape, String
 from grammar_guard.constraints.schema.source import place
+from grammar_guard.settings import KeyOrder
 
 if TYPE_CHECKING:
     from grammar_guard.constraints.schema.writer import Writer
 
-_MOST_KEY_CLASSES = 48
+_ROLES: dict[KeyOrder, tuple[Role, Role, Role]] = {
+    "declared": ("ordered", "skippable", "trailing"),
+    "loose": ("ordered", "optional", "repeated"),
+    "any": ("required", "optional", "repeated"),
+}
+"""The roles of required, optional and undeclared keys."""
+_QUOTED = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Syntax:
@@ -43,73 +50,63 @@ class Syntax:
         return self.writer.layout.enclosed("[]", items, may_be_empty)
 
     def declared(self, key: str, term: Term) -> Node:
-        name = lexeme(text(json.dumps(key, ensure_ascii=False)))
-        return chain(name, self.writer.layout.colon, self.writer.value(term))
+        name, value = text(_QUOTED(key)), self.writer.value(term)
+        if is_nothing(name) or is_nothing(value):
+            return NOTHING
+        return Seq((name, self.writer.layout.colon, value))
 
     def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
         if is_nothing(name := self.writer.scalar(keys, pointer)):
             return NOTHING
-        return seq(name, self.writer.layout.colon, self.writer.value(term))
+        return unique(name, seq(self.writer.layout.colon, self.writer.value(term)))
 
     def enclosed(self, content: Node, may_be_empty: bool) -> Node:
         return self.writer.layout.enclosed("{}", content, may_be_empty)
 
 
 def object_node(shape: Object, pointer: str, syntax: Syntax) -> Node:
-    members = _members(shape, pointer, syntax)
-    if members is None:
-        return NOTHING
-    writer, low, high = syntax.writer, shape.low, shape.high
-    needed = len(shape.required)
-    if writer.any_order and len(members) > 1:
-        writer.defer(place("required and duplicate keys in any order", pointer))
-        member = writer.rules.add(alt(*(each.node for each in members)))
-        most = high if members[-1].repeats else min(len(members), high or len(members))
-        content = NOTHING if high == 0 else series(member, syntax.separator, max(low, needed), most)
-    else:
-        if not (members and members[-1].repeats) and high is not None and high >= len(members):
-            high = None
-        if low <= needed:
-            low = 0
-        if not can_count(members, low, high):
-            writer.defer(*shape.size_places)
-            low, high = 0, None
-        content = members_node(members, low, high, syntax.separator, writer.rules)
-    return syntax.enclosed(content, may_be_empty=not (shape.low or needed))
-
-
-def _members(shape: Object, pointer: str, syntax: Syntax) -> list[Member] | None:
-    """None if a required key can have no value."""
-    writer, required, members = syntax.writer, set(shape.required), []
+    writer, required, keys = syntax.writer, set(shape.required), shape.keys
+    needed_role, spare_role, undeclared_role = _ROLES[writer.key_order]
     if shape.names:
         writer.defer(
             *(rule for each in writer.solver.key_shapes(shape.names) for rule in each.loose)
         )
-    for key in shape.keys:
+    items: list[tuple[Node, Role]] = []
+    for key in keys:
         term = writer.solver.member(shape, key)
         node = NOTHING if NO_VALUE[0] in term else syntax.declared(key, term)
         if not is_nothing(node):
-            members.append(Member(node, key in required))
+            items.append((node, needed_role if key in required else spare_role))
         elif key in required:
-            return None
+            return NOTHING
     has_room = shape.high is None or shape.high > len(required)
-    if has_room and not is_nothing(extra := _undeclared(shape, pointer, syntax)):
-        if shape.high is None or shape.high > len(required) + 1:
-            writer.defer(place("duplicate keys", pointer))
-        members.append(Member(extra, required=False, repeats=True))
-    return members
+    others = _undeclared(shape, shape.low - len(items), pointer, syntax) if has_room else []
+    if others and not syntax.is_json and shape.high != len(required) + 1:
+        writer.defer(place("duplicate keys", pointer))
+    items += [(node, undeclared_role) for node in others]
+    taken = keys if others and syntax.is_json else ()
+    content = members(items, syntax.separator, shape.low, shape.high, taken)
+    return syntax.enclosed(content, may_be_empty=not (shape.low or required))
 
 
-def _undeclared(shape: Object, pointer: str, syntax: Syntax) -> Node:
+def _undeclared(shape: Object, wanted: int, pointer: str, syntax: Syntax) -> list[Node]:
+    """A member for each class of undeclared keys, or none if there are not `wanted` such keys."""
     if any(NO_VALUE[0] in r.term and not (r.pattern or r.spared_patterns) for r in shape.others):
-        return NOTHING
-    writer, options = syntax.writer, []
+        return []
+    writer, declared = syntax.writer, String(not_values=shape.keys)
+    nodes, classes = [], []
     for names in writer.solver.key_shapes(shape.names):
-        if (free := names.meet(String(not_values=shape.keys))) is None:
-            continue
-        for keys, term in _key_classes(shape, free, pointer, writer):
-            options.append(syntax.undeclared(keys, term, pointer))
-    return alt(*options)
+        for keys, term in _key_classes(shape, names, pointer, writer):
+            free = keys.meet(declared)
+            if free is None or few_values([free], 1, pointer, writer.strings) == []:
+                continue
+            # In JSON the matcher leaves the declared keys out, which is far cheaper than a grammar.
+            node = syntax.undeclared(keys if syntax.is_json else free, term, pointer)
+            if not is_nothing(node):
+                nodes.append(node)
+                classes.append(free)
+    values = few_values(classes, wanted, pointer, writer.strings)
+    return nodes if values is None or len(values) >= wanted else []
 
 
 def _key_classes(
@@ -154,7 +151,7 @@ def _key_classes(
         if pattern is not None and len(narrowed.patterns) > 1 and writer.strings.is_empty(narrowed):
             continue
         found += pattern is None
-        if pattern is not None and found + len(pending) < _MOST_KEY_CLASSES:
+        if pattern is not None and found + len(pending) < limits.KEY_CLASSES:
             pending += [matched | {pattern: False}, matched | {pattern: True}]
             continue
         if pattern is not None:

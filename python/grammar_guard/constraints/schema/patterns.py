@@ -49,7 +49,7 @@ class Patterns:
         node, search = self._pattern(pattern)
         return matches(node, value) and (search is None or search.search(value) is not None)
 
-    def formats(self, shape: String) -> list[Placed]:
+    def settled(self, shape: String) -> String:
         """A format is an annotation, so one that has no string in common with the patterns goes."""
         kept, patterns = [], tuple(each for each in shape.patterns if each.demanded)
         for name in shape.formats:
@@ -57,13 +57,13 @@ class Patterns:
                 self.overruled.add(name.pointer)
             else:
                 kept.append(name)
-        return kept
+        return shape.but(formats=tuple(dict.fromkeys(kept)))
 
     def passing(self, shape: String, values: Iterable[str]) -> Iterable[str]:
         """The values that the shape's patterns and formats allow."""
         if not (shape.patterns or shape.not_patterns or shape.formats):
             return values
-        tests = [_format_test(name.text) for name in self.formats(shape)]
+        tests = [_format_test(name.text) for name in shape.formats]
         return (
             value
             for value in values

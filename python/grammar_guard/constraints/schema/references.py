@@ -13,7 +13,11 @@ from grammar_guard.constraints.schema.source import child, place, refuse
 from grammar_guard.errors import Cause, GuardError
 
 _ROOT_URI = "https://schema.invalid/root"
-_HOLDS_DATA = {"enum", "const", "default", "examples"}
+_HOLDS_DATA = {"enum", "const", "default", "examples", "type", "required"}
+_NAMING = {"$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", MARK}
+_NAMING |= {"$dynamicRef", "$recursiveRef"}
+_Path = tuple[Any, str | int] | None
+"""The path to a value's parent, and the step from there. Few values need a pointer."""
 _TOOL = re.compile(r"/items(/anyOf/\d+)?/properties/parameters")
 """SGLang wraps a tool's schema here for a required call, and leaves its pointers unchanged."""
 _RECURSIVE_ANCHOR = ""
@@ -94,22 +98,27 @@ class References:
 
     def _index(self) -> None:
         # Schemas under unknown keywords come last, so that their ids give way to real ones.
-        pending = [(self.root.value, self.root.pointer, self.root)]
-        doubtful: list[tuple[Any, str, Resource]] = []
+        pending: list[tuple[Any, _Path, Resource]] = [(self.root.value, None, self.root)]
+        doubtful: list[tuple[Any, _Path, Resource]] = []
         while pending or doubtful:
-            value, pointer, resource = (pending or doubtful).pop()
-            if isinstance(value, list):
-                pending += [(v, child(pointer, i), resource) for i, v in enumerate(value)]
-            if not isinstance(value, dict):
+            value, path, resource = (pending or doubtful).pop()
+            if type(value) is list:
+                pending += [(v, (path, i), resource) for i, v in enumerate(value)]
+            if type(value) is not dict:
                 continue
-            resource = self._register(value, pointer, resource)
+            if not _NAMING.isdisjoint(value):
+                resource = self._register(value, self._pointer(path), resource)
             for name, held in value.items():
-                if name in BY_NAME and isinstance(held, dict):
-                    here = child(pointer, name)
-                    pending += [(v, child(here, k), resource) for k, v in held.items()]
-                elif isinstance(held, dict | list) and name not in _HOLDS_DATA:
+                if type(held) is str or name in _HOLDS_DATA:
+                    continue
+                if name in BY_NAME and type(held) is dict:
+                    pending += [(v, ((path, name), k), resource) for k, v in held.items()]
+                else:
                     queue = pending if name in HOLDS_SCHEMAS else doubtful
-                    queue.append((held, child(pointer, name), resource))
+                    queue.append((held, (path, name), resource))
+
+    def _pointer(self, path: _Path) -> str:
+        return self.root.pointer if path is None else child(self._pointer(path[0]), path[1])
 
     def _register(self, value: dict[str, Any], pointer: str, resource: Resource) -> Resource:
         anchors = [value.get("$anchor")]

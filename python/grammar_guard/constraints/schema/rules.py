@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from grammar_guard.constraints.build import NOTHING, is_nothing
 from grammar_guard.constraints.ir import Node, Ref, Text
 
@@ -9,6 +11,8 @@ from grammar_guard.constraints.ir import Node, Ref, Text
 class Rules:
     def __init__(self) -> None:
         self.bodies: list[Node] = []
+        self.states: dict[Hashable, Node] = {}
+        """The states of the automata for `multipleOf`, which have many in common."""
         self._shared: dict[Node, Ref] = {}
 
     def reserve(self) -> Ref:

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple, Self, TypeVar
 
+from grammar_guard.constraints.options import UNSTATED, Options
 from grammar_guard.constraints.schema.model import Number, Term, joined
 
 T = TypeVar("T")
@@ -40,9 +41,15 @@ class Shape:
     narrow: bool = False
     """The shape lacks some of its schema's values, so that subtracting it is not exact."""
 
+    def but(self, **changes: Any) -> Self:
+        """Like `dataclasses.replace`, which takes several times as long."""
+        shape = object.__new__(type(self))
+        shape.__dict__.update(self.__dict__, **changes)
+        return shape
+
     def meet(self, other: Self) -> Self | None:
         """The values of both, or None if there are plainly none."""
-        return type(self)(
+        return self.but(
             typed=self.typed or other.typed,
             unlikely=self.unlikely or other.unlikely,
             excluded=self.excluded + other.excluded,
@@ -59,7 +66,7 @@ class Shape:
 
     def bare(self) -> Self:
         """The same values, with no say in which of them are worth generating."""
-        return replace(self, typed=False, unlikely=False)
+        return self.but(typed=False, unlikely=False)
 
 
 @dataclass(frozen=True)
@@ -111,7 +118,7 @@ class Numeric(Scalar):
     def unless_empty(self) -> Self | None:
         if self.values is not None:
             values = tuple(filter(self._allows, self.values))
-            return replace(self, values=values) if values else None
+            return self.but(values=values) if values else None
         if (
             self.not_steps
             and (step := self.whole_step)
@@ -119,7 +126,7 @@ class Numeric(Scalar):
         ):
             return None
         if self.low and self.high and self.low.value >= self.high.value:
-            return replace(self, values=(self.low.value,)).unless_empty()
+            return self.but(values=(self.low.value,)).unless_empty()
         return self
 
     def _allows(self, value: Number) -> bool:
@@ -142,8 +149,10 @@ class String(Scalar):
     not_values: tuple[str, ...] = ()
 
     def _met(self, other: String) -> dict[str, Any]:
-        lists = ("patterns", "formats", "not_patterns", "not_values")
-        return super()._met(other) | _sizes(self, other) | _merged_fields(self, other, lists)
+        # Each place that states a format is kept, since a pattern may overrule them all.
+        formats = {each.pointer: each for each in (*other.formats, *self.formats)}
+        lists = _merged_fields(self, other, ("patterns", "not_patterns", "not_values"))
+        return super()._met(other) | _sizes(self, other) | lists | {"formats": (*formats.values(),)}
 
     def unless_empty(self) -> Self | None:
         if _no_size(self) or any(each in self.patterns for each in self.not_patterns):
@@ -152,14 +161,24 @@ class String(Scalar):
             return self
         banned, high = set(self.not_values), math.inf if self.high is None else self.high
         values = tuple(v for v in self.values if self.low <= len(v) <= high and v not in banned)
-        return replace(self, values=values) if values else None
+        return self.but(values=values) if values else None
 
     def bare(self) -> Self:
         patterns, formats = (
             tuple(Placed(each.text, each.pointer) for each in rules)
             for rules in (self.patterns, self.formats)
         )
-        return replace(super().bare(), patterns=patterns, formats=formats)
+        return super().bare().but(patterns=patterns, formats=formats)
+
+
+@dataclass(frozen=True)
+class Container(Shape):
+    options: Options = field(default=UNSTATED, compare=False)
+    """Those of its schema. With none, it has those of the value around it."""
+
+    def _met(self, other: Any) -> dict[str, Any]:
+        options = self.options if other.options is UNSTATED else other.options
+        return _sizes(self, other) | {"options": options}
 
 
 class Contains(NamedTuple):
@@ -173,7 +192,7 @@ class Contains(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Array(Shape):
+class Array(Container):
     low: int = 0
     high: int | None = None
     prefix: tuple[Term, ...] = ()
@@ -194,7 +213,7 @@ class Array(Shape):
     def _met(self, other: Array) -> dict[str, Any]:
         length = max(len(self.prefix), len(other.prefix))
         return (
-            _sizes(self, other)
+            super()._met(other)
             | _merged_fields(self, other, ("rest", "contains", "evaluated"))
             | {
                 "prefix": tuple(joined(self.item(i), other.item(i)) for i in range(length)),
@@ -210,7 +229,7 @@ class Array(Shape):
 
     def bare(self) -> Self:
         shape = super().bare()
-        return replace(shape, listed=0, lists_items=False, speaks_of_others=False, evaluated=())
+        return shape.but(listed=0, lists_items=False, speaks_of_others=False, evaluated=())
 
 
 class Others(NamedTuple):
@@ -223,10 +242,9 @@ class Others(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Object(Shape):
+class Object(Container):
     low: int = 0
     high: int | None = None
-    size_places: tuple[str, ...] = ()
     properties: Mapping[str, Term] = field(default_factory=dict)
     others: tuple[Others, ...] = ()
     required: tuple[str, ...] = ()
@@ -249,9 +267,9 @@ class Object(Shape):
         properties = dict(self.properties)
         for name, term in other.properties.items():
             properties[name] = joined(properties[name], term) if name in properties else term
-        lists = ("size_places", "others", "required", "names", "listed", "mentioned")
+        lists = ("others", "required", "names", "listed", "mentioned")
         return (
-            _sizes(self, other)
+            super()._met(other)
             | _merged_fields(self, other, (*lists, "listed_patterns", "evaluated"))
             | {
                 "properties": properties,
@@ -266,8 +284,7 @@ class Object(Shape):
         return None if too_many or _no_size(self) else self
 
     def bare(self) -> Self:
-        return replace(
-            self,
+        return self.but(
             typed=False,
             unlikely=False,
             listed=(),

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from grammar_guard.constraints.schema.expansion import MOST_SHAPES, Expansion, Work
+from grammar_guard import limits
+from grammar_guard.constraints.schema.expansion import Expansion, Work
 from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, joined
 from grammar_guard.constraints.schema.patterns import Patterns
 from grammar_guard.constraints.schema.shapes import (
@@ -33,6 +33,8 @@ class Solver:
     def __init__(self, patterns: Patterns, settings: Settings) -> None:
         self.work = Work(settings)
         self._patterns = patterns
+        self._undeclared_keys = settings.undeclared_keys
+        self._bare_types: dict[Hashable, list[Shape]] = {}
         self._expansion = Expansion(self.work, lambda s: self._is_vacuous(s, self._is_flatly_empty))
         self._solved: dict[Term, list[Shape]] = {}
         self._open: set[Term] = set()
@@ -42,7 +44,13 @@ class Solver:
         """None of them has an exclusion left. There are none only if no value is valid."""
         if term not in self._solved:
             self._open.add(term)
-            self._solved[term] = self._solve(term)
+            if len(term) == 1 and len(term[0].keywords) == 1 and "type" in term[0].keywords:
+                # The commonest schema. Those that are equal share one list, and so one rule.
+                if (key := (term[0].options, *term[0].keywords["type"])) not in self._bare_types:
+                    self._bare_types[key] = self._solve(term)
+                self._solved[term] = self._bare_types[key]
+            else:
+                self._solved[term] = self._solve(term)
             self._open.discard(term)
         return self._solved[term]
 
@@ -57,8 +65,11 @@ class Solver:
         """What the value of this key must be."""
         if shape.names and not self._may_name(shape.names, key):
             return NO_VALUE
-        applied = (each.term for each in shape.others if self._applies(each, key))
-        return joined(shape.properties.get(key, ()), *applied)
+        term = shape.properties.get(key, ())
+        for rule in shape.others:
+            if key not in rule.spared_names and self._applies(rule, key):
+                term = joined(term, rule.term)
+        return term
 
     def needs(self, term: Term) -> Iterator[Term]:
         """The members and items that some shape of the term cannot do without."""
@@ -82,11 +93,29 @@ class Solver:
         every = [shape for shapes in self._expansion.of_term(term).values() for shape in shapes]
         likely = [shape for shape in every if shape.typed or not shape.unlikely]
         # What users expect comes first, but must never make a schema that has values empty.
-        for candidates in (map(_closed, likely), likely, every):
+        for candidates in (map(self._closed, likely), likely, every):
             shapes = [piece for shape in candidates for piece in self._carve(shape)]
             if shapes:
                 return shapes
         return []
+
+    def _closed(self, shape: Shape) -> Shape:
+        """A schema that lists keys or items, and says nothing of others, gets only those."""
+        if isinstance(shape, Object) and shape.lists_keys:
+            stated = shape.options.undeclared_keys
+            is_open = self._undeclared_keys if stated is None else stated
+            if not (is_open or shape.speaks_of_others or shape.names):
+                declared = frozenset(shape.listed + shape.mentioned)
+                closing = Others(NO_VALUE, None, declared, shape.listed_patterns)
+                return shape.but(others=(*shape.others, closing))
+        if (
+            isinstance(shape, Array)
+            and shape.lists_items
+            and not (shape.speaks_of_others or shape.contains)
+        ):
+            most = max(shape.listed, shape.low)
+            return shape.but(high=most if shape.high is None else min(shape.high, most))
+        return shape
 
     def _carve(self, whole: Shape) -> list[Shape]:
         done: list[Shape] = []
@@ -95,20 +124,20 @@ class Solver:
             shape = pending.pop()
             if not shape.excluded:
                 done.append(shape)
-            elif self.work.is_tired or len(done) + len(pending) > MOST_SHAPES:
+            elif self.work.is_exhausted or len(done) + len(pending) > limits.MOST_SHAPES:
                 places = (*dict.fromkeys(where for _, where in shape.excluded),)
-                done.append(replace(shape, excluded=(), loose=merged(shape.loose, places)))
+                done.append(shape.but(excluded=(), loose=merged(shape.loose, places)))
             else:
                 (other, where), rest = shape.excluded[0], shape.excluded[1:]
-                pieces = self._subtract(replace(shape, excluded=()), other, where)
-                pending += [replace(p, excluded=p.excluded + rest) for p in reversed(pieces)]
+                pieces = self._subtract(shape.but(excluded=()), other, where)
+                pending += [p.but(excluded=p.excluded + rest) for p in reversed(pieces)]
         return done
 
     def _subtract(self, shape: Shape, other: Shape, where: str) -> list[Shape]:
-        loosened = replace(shape, loose=merged(shape.loose, (where,)))
+        loosened = shape.but(loose=merged(shape.loose, (where,)))
         if other.narrow:
             shape = loosened
-        overlap = self._meet(shape, replace(other.bare(), excluded=()))
+        overlap = self._meet(shape, other.bare().but(excluded=()))
         if overlap is None:
             return [shape]
         if other.loose:
@@ -132,6 +161,8 @@ class Solver:
         return met and self._tidy(met)
 
     def _tidy(self, shape: Shape) -> Shape | None:
+        if isinstance(shape, String) and shape.formats:
+            shape = self._patterns.settled(shape)
         if isinstance(shape, String) and shape.values is not None:
             values = tuple(self._patterns.passing(shape, shape.values))
             return String(loose=shape.loose, excluded=shape.excluded, values=values).unless_empty()
@@ -158,10 +189,8 @@ class Solver:
 
     def _applies(self, rule: Others, key: str) -> bool:
         matches = self._patterns.matches
-        return (
-            key not in rule.spared_names
-            and (rule.pattern is None or matches(rule.pattern, key))
-            and not any(matches(pattern, key) for pattern in rule.spared_patterns)
+        return (rule.pattern is None or matches(rule.pattern, key)) and not any(
+            matches(pattern, key) for pattern in rule.spared_patterns
         )
 
     def key_shapes(self, names: Term) -> list[String]:
@@ -192,16 +221,15 @@ class Solver:
         if isinstance(shape, Scalar) and shape.values is not None:
             inside = set(overlap.values)
             outside = tuple(value for value in shape.values if value not in inside)
-            yield overlap, [replace(shape, values=outside)]
+            yield overlap, [shape.but(values=outside)]
         elif isinstance(shape, Numeric):
             yield from _number_conditions(other, where)
         else:
             kind = type(shape)
-            sized = {"size_places": (where,)} if kind is Object else {}
             if other.low > shape.low:
-                yield kind(low=other.low, **sized), [kind(high=other.low - 1, **sized)]
+                yield kind(low=other.low), [kind(high=other.low - 1)]
             if other.high is not None:
-                yield kind(high=other.high, **sized), [kind(low=other.high + 1, **sized)]
+                yield kind(high=other.high), [kind(low=other.high + 1)]
             if kind is String:
                 yield from _string_conditions(shape, other.bare())
             elif kind is Array:
@@ -249,26 +277,6 @@ class Solver:
 _A_STRING = Schema("", {"type": ["string"]}, flat=True)
 
 
-def _closed(shape: Shape) -> Shape:
-    """A schema that lists keys or items, and says nothing of others, gets only those."""
-    if (
-        isinstance(shape, Object)
-        and shape.lists_keys
-        and not (shape.speaks_of_others or shape.names)
-    ):
-        declared = frozenset(shape.listed + shape.mentioned)
-        closing = Others(NO_VALUE, None, declared, shape.listed_patterns)
-        return replace(shape, others=(*shape.others, closing))
-    if (
-        isinstance(shape, Array)
-        and shape.lists_items
-        and not (shape.speaks_of_others or shape.contains)
-    ):
-        most = max(shape.listed, shape.low)
-        return replace(shape, high=most if shape.high is None else min(shape.high, most))
-    return shape
-
-
 def _items_from(shape: Array, start: int) -> tuple[Term, ...]:
     return (*shape.prefix[start:], shape.rest)
 
@@ -281,7 +289,7 @@ def _number_conditions(other: Numeric, where: str) -> Iterator[Condition]:
     if other.values is not None:
         ends = [None, *(Bound(value, True) for value in sorted(other.values)), None]
         gaps: list[Shape] = [Numeric(low=ends[i], high=ends[i + 1]) for i in range(len(ends) - 1)]
-        yield (Numeric(values=other.values), gaps) if len(gaps) <= MOST_SHAPES else None
+        yield (Numeric(values=other.values), gaps) if len(gaps) <= limits.MOST_SHAPES else None
         return
     if low := other.low:
         yield Numeric(low=low), [Numeric(high=Bound(low.value, not low.exclusive))]

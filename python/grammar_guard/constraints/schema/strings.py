@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import reduce
+from collections.abc import Iterable
+from functools import lru_cache, reduce
 
 from grammar_guard import limits
 from grammar_guard.constraints import automata, walk
@@ -26,11 +27,14 @@ from grammar_guard.constraints.build import (
 from grammar_guard.constraints.ir import Both, Node, Repeat, Seq
 from grammar_guard.constraints.schema.escapes import content_other_than, encoded, spelt
 from grammar_guard.constraints.schema.formats import FORMATS
+from grammar_guard.constraints.schema.matching import has_length
 from grammar_guard.constraints.schema.patterns import Patterns, format_node, sketch
 from grammar_guard.constraints.schema.reuse import cached_for_node
 from grammar_guard.constraints.schema.shapes import String
 from grammar_guard.constraints.schema.source import place
 
+_SHORT = 256
+"""Up to this `minLength`, trying the lengths is quicker than an automaton."""
 _length_bounds = cached_for_node(walk.length_bounds)
 
 # Where ECMA-262 and Python disagree on whether a pattern matches, a string neither matches nor not.
@@ -44,12 +48,16 @@ class Strings:
         self._patterns = patterns
         self._deferred = deferred
         self._budget = Budget(limits.SCHEMA_STRING_STEPS)
+        self._decoded: dict[String, tuple[Node, list[str]]] = {}
         self._automata: dict[int, tuple[Node, Dfa]] = {}
+
+    def listed(self, shape: String) -> Iterable[str]:
+        return self._patterns.passing(shape, shape.values or ())
 
     def content(self, shape: String, pointer: str) -> Node:
         """What may stand between the quotes. It is `NOTHING` or has a match."""
         if shape.values is not None:
-            return alt(*map(spelt, self._patterns.passing(shape, shape.values)))
+            return alt(*map(spelt, self.listed(shape)))
         node, banned = self.decoded(shape, pointer)
         if not banned:
             return encoded(node)
@@ -59,16 +67,21 @@ class Strings:
     def decoded(self, shape: String, pointer: str) -> tuple[Node, list[str]]:
         """The shape's strings are the node's but for those listed, which never leaves none."""
         if shape.values is not None:
-            return alt(*map(text, self._patterns.passing(shape, shape.values))), []
+            return alt(*map(text, self.listed(shape))), []
+        key = shape.but(typed=False, unlikely=False, loose=(), narrow=False)
+        if key not in self._decoded:
+            self._decoded[key] = self._unlisted(shape, pointer)
+        return self._decoded[key]
+
+    def _unlisted(self, shape: String, pointer: str) -> tuple[Node, list[str]]:
         high = shape.high
         if high is not None and high > limits.LONGEST_COUNT:
             self._deferred[place("maxLength", pointer)] = high = None
         parts = self._parts(shape)
         fitting = (v for v in shape.not_values if shape.low <= len(v) <= (high or len(v)))
         banned = list(self._patterns.passing(shape, fitting))
-        sized = repeat(ANY_CHAR, shape.low, high)
         if not (parts or shape.not_patterns or high == 0):
-            return sized, banned
+            return _sized(shape.low, high), banned
         if any(map(is_nothing, parts)):
             return NOTHING, []
         if unwanted := self._unwanted(shape):
@@ -100,7 +113,9 @@ class Strings:
             if shortest >= low:
                 return False
             allowed, taken = self._all_of(sketches, budget), automata.to_dfa(named, budget)
-            return not _has_length(automata.difference(allowed, taken, budget), low, high, budget)
+            return not _accepts_length(
+                automata.difference(allowed, taken, budget), low, high, budget
+            )
         except TooLarge:
             return False
 
@@ -124,7 +139,7 @@ class Strings:
 
     def _parts(self, shape: String) -> list[Node]:
         parts = []
-        for name in self._patterns.formats(shape):
+        for name in shape.formats:
             if name.text in FORMATS:
                 parts.append(format_node(name.text))
             else:
@@ -158,6 +173,11 @@ def has_both(node: Node) -> bool:
     return any(isinstance(part, Both) for part in walk.postorder(node))
 
 
+@lru_cache(maxsize=limits.KEPT_NODES)
+def _sized(low: int, high: int | None) -> Node:
+    return repeat(ANY_CHAR, low, high)
+
+
 def _conjuncts(node: Node) -> tuple[Node, ...]:
     return node.items if isinstance(node, Both) else (node,)
 
@@ -166,16 +186,19 @@ def _of_length(parts: list[Node], low: int, high: int | None) -> Node:
     if not low and high is None:
         return both(*parts)
     fitted = _fitted(parts[0], low, high) if len(parts) == 1 else None
-    return fitted or both(*parts, repeat(ANY_CHAR, low, high))
+    return fitted or both(*parts, _sized(low, high))
 
 
 def _reaches(node: Node, low: int, high: int | None) -> bool:
-    """Whether the node's shortest or its longest match plainly has one of these lengths."""
+    """True only if it is sure that the node has a match of one of these lengths."""
     if not low and high is None:
         return True
+    if has_both(plain := sketch(node)):
+        return False
     shortest, longest = _length_bounds(node)
-    fits = low <= shortest or high is None or (longest is not None and longest <= high)
-    return fits and not has_both(sketch(node))
+    if low <= shortest or high is None or (longest is not None and longest <= high):
+        return True
+    return low <= _SHORT and has_length(plain, low, min(high, low + 4))
 
 
 def _fitted(node: Node, low: int, high: int | None) -> Node | None:
@@ -202,7 +225,7 @@ def _fitted(node: Node, low: int, high: int | None) -> Node | None:
     return seq(*items[:index], counted, *items[index + 1 :])
 
 
-def _has_length(dfa: Dfa, low: int, high: int | None, budget: Budget) -> bool:
+def _accepts_length(dfa: Dfa, low: int, high: int | None, budget: Budget) -> bool:
     states, length = {0}, 0
     while states and not dfa.is_empty and (high is None or length <= high):
         if length >= low and not states.isdisjoint(dfa.accepting):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 from grammar_guard import limits
-from grammar_guard.constraints.build import NOTHING, alt, is_nothing, lexeme, seq, text
+from grammar_guard.constraints.build import alt, is_nothing, seq, text
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.ir import Grammar, Node, Ref
 from grammar_guard.constraints.options import UNSTATED, Options
@@ -20,17 +20,26 @@ from grammar_guard.constraints.schema.multiples import multiples_node
 from grammar_guard.constraints.schema.numbers import number_node
 from grammar_guard.constraints.schema.objects import Syntax, object_node
 from grammar_guard.constraints.schema.patterns import Patterns
+from grammar_guard.constraints.schema.reuse import cached_for_node
 from grammar_guard.constraints.schema.rules import Rules
-from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String, Word
+from grammar_guard.constraints.schema.shapes import Container, Numeric, Object, Shape, String, Word
 from grammar_guard.constraints.schema.solver import Solver
 from grammar_guard.constraints.schema.source import shown
 from grammar_guard.constraints.schema.strings import Strings
 from grammar_guard.errors import Cause, GuardError, over_limit
-from grammar_guard.settings import Settings
+from grammar_guard.settings import KeyOrder, Settings
 
 _MOST_DIGITS = 200
 """With a two-digit exponent, a longer numeral could parse as infinity."""
 WORDS = {None: "null", True: "true", False: "false"}
+
+
+class _Scope(NamedTuple):
+    """What is written under one set of options."""
+
+    options: Options
+    layout: Layout
+    values: dict[Hashable, Node]
 
 
 class Writer:
@@ -41,71 +50,86 @@ class Writer:
         any_order: bool = False,
         options: Options = UNSTATED,
     ) -> None:
-        self.options = options
-        self.any_order = any_order
+        """`any_order` is a tag's flag, and `options` are those of the schema's root."""
         self.deferred: dict[str, None] = {}
         self.rules = Rules()
         self.rules.reserve()
-        self.layout = Layout(style, settings, self.rules)
         self.patterns = Patterns(settings)
         self.solver = Solver(self.patterns, settings)
         self.strings = Strings(self.patterns, self.deferred)
         self.syntax = Syntax(self)
-        self._settings = settings
+        self._style, self._settings, self._any_order = style, settings, any_order
         self._digits = min(max(settings.max_number_digits, 1), _MOST_DIGITS)
-        self._values: dict[Term, Node] = {}
+        self._scopes: dict[Options, _Scope] = {}
+        self._scope = self._scope_of(options)
         self._scalars: dict[Shape, Node] = {}
-        self._pending: deque[tuple[Ref, list[Shape], str]] = deque()
+        self._pending: deque[tuple[Ref, list[Shape], str, _Scope]] = deque()
         self._pointer = ""
-        self._numbers: list[int] = []
-        self._counts_digits = False
-        self._may_recurse = False
-        self._begun: set[int] = set()
+
+    @property
+    def layout(self) -> Layout:
+        return self._scope.layout
+
+    @property
+    def key_order(self) -> KeyOrder:
+        options, settings = self._scope.options, self._settings
+        default = settings.tool_key_order if options.tool else settings.key_order
+        return options.key_order or ("any" if self._any_order else default)
+
+    def _scope_of(self, options: Options) -> _Scope:
+        if options not in self._scopes:
+            layout = Layout(self._style, self._settings, options, self.rules)
+            self._scopes[options] = _Scope(options, layout, {})
+        return self._scopes[options]
 
     def defer(self, *places: str) -> None:
         self.deferred.update(dict.fromkeys(places))
 
-    def value(self, term: Term) -> Node:
-        """Arrays and objects are written later, so that no nesting of schemas recurses here."""
-        if term not in self._values:
-            shapes = self.solver.shapes(term)
-            pointer = next((schema.pointer for schema in term if schema.pointer), self._pointer)
-            if any(isinstance(shape, Array | Object) for shape in shapes):
-                self._values[term] = rule = self.rules.reserve()
-                self._pending.append((rule, shapes, pointer))
-            else:
-                self._values[term] = self.rules.shared(self.syntax.content(shapes, pointer))
-        elif term and isinstance(node := self._values[term], Ref) and node.rule in self._begun:
-            self._may_recurse = True
-        return self._values[term]
+    def pointer_of(self, term: Term) -> str:
+        return next((schema.pointer for schema in term if schema.pointer), self._pointer)
 
-    def grammar(self, root: Schema, start: Node | None = None, runs_on: bool = False) -> Grammar:
-        """`start` replaces the root's own rule. `runs_on`: other text may follow the value."""
+    def value(self, term: Term) -> Node:
+        shapes, values = self.solver.shapes(term), self._scope.values
+        if (key := id(shapes)) not in values:
+            pointer = self.pointer_of(term)
+            if any(isinstance(shape, Container) for shape in shapes):
+                values[key] = self._later(shapes, pointer)
+            else:
+                values[key] = self.rules.shared(self.syntax.content(shapes, pointer))
+        return values[key]
+
+    def containers(self, term: Term) -> Node:
+        """The term's arrays and objects."""
+        if term not in (values := self._scope.values):
+            shapes: list[Shape] = [s for s in self.solver.shapes(term) if isinstance(s, Container)]
+            values[term] = self._later(shapes, self.pointer_of(term))
+        return values[term]
+
+    def _later(self, shapes: list[Shape], pointer: str) -> Ref:
+        """Arrays and objects are written later, so that no nesting of schemas recurses here."""
+        rule = self.rules.reserve()
+        self._pending.append((rule, shapes, pointer, self._scope))
+        return rule
+
+    def grammar(self, root: Schema, start: Node | None = None) -> Grammar:
+        """`start` replaces the root's own rule."""
         term, self._pointer = term_of(root), root.pointer
         self.rules.bodies[0] = self.value(term) if start is None else start
         while self._pending:
-            rule, shapes, self._pointer = self._pending.popleft()
-            self._begun.add(rule.rule)
+            rule, shapes, self._pointer, self._scope = self._pending.popleft()
             self.rules.bodies[rule.rule] = self.syntax.content(shapes, self._pointer)
-        bodies = self.rules.bodies
-        # A numeral read whole could swallow what follows it, or a rival read digit by digit.
-        is_bare = runs_on and any(isinstance(s, Numeric) for s in self.solver.shapes(term))
-        if not (self._counts_digits or is_bare):
-            for index in self._numbers:
-                bodies[index] = lexeme(bodies[index])
-        grammar = Grammar(tuple(bodies))
-        # Without recursion, or a rule that came to nothing, every rule has a match.
-        may_be_dead = self._may_recurse or any(map(is_nothing, bodies))
-        if may_be_dead and 0 not in productive_rules(grammar):
-            raise self._unsatisfiable(grammar, term, root.pointer)
+        grammar = Grammar(tuple(self.rules.bodies))
+        if 0 not in (live := productive_rules(grammar)):
+            raise self._unsatisfiable(live, term, root.pointer)
         return grammar
 
-    def _unsatisfiable(self, grammar: Grammar, term: Term, pointer: str) -> GuardError:
+    def _unsatisfiable(self, live: set[int], term: Term, pointer: str) -> GuardError:
         """Names the innermost schema that a value needs and nothing matches."""
-        live, seen = productive_rules(grammar), {term}
+        values = {key: node for each in self._scopes.values() for key, node in each.values.items()}
+        seen = {term}
 
         def is_dead(each: Term) -> bool:
-            node = self._values.get(each)
+            node = values.get(id(self.solver.shapes(each)))
             if isinstance(node, Ref):
                 return node.rule not in live
             return is_nothing(node) if node else not self.solver.shapes(each)
@@ -123,16 +147,23 @@ class Writer:
             self.solver.work.spend(1 + len(getattr(shape, "properties", ())))
             if getattr(shape, "low", 0) and not isinstance(shape, Numeric):
                 self._check_count(shape.low, pointer)
-            if isinstance(shape, Object):
-                node = object_node(shape, pointer, self.syntax)
-            elif isinstance(shape, Array):
-                node = array_node(shape, pointer, self)
-            else:
-                node = self.scalar(shape, pointer)
-            if not is_nothing(node):
+            write = self._container if isinstance(shape, Container) else self.scalar
+            node = write(shape, pointer)
+            if shape.loose and not is_nothing(node):
                 self.defer(*shape.loose)
             options.append(node)
         return alt(*options)
+
+    def _container(self, shape: Any, pointer: str) -> Node:
+        outer = self._scope
+        if shape.options is not UNSTATED and shape.options is not outer.options:
+            self._scope = self._scope_of(shape.options)
+        if isinstance(shape, Object):
+            node = object_node(shape, pointer, self.syntax)
+        else:
+            node = array_node(shape, pointer, self)
+        self._scope = outer
+        return node
 
     def _check_count(self, count: int, pointer: str) -> None:
         most = min(self._settings.max_grammar_nodes, limits.LONGEST_COUNT)
@@ -141,34 +172,32 @@ class Writer:
             raise over_limit(what, "max_grammar_nodes", most)
 
     def scalar(self, shape: Shape, pointer: str) -> Node:
-        key = replace(shape, typed=False, unlikely=False, loose=(), narrow=False)
-        if key not in self._scalars:
-            self._scalars[key] = self._new_scalar(key, pointer)
-        return self._scalars[key]
+        key = shape.but(typed=False, unlikely=False, loose=(), narrow=False)
+        if (node := self._scalars.get(key)) is None:
+            node = self._scalars[key] = self.rules.add(self._new_scalar(key, pointer))
+        return node
 
     def _new_scalar(self, shape: Any, pointer: str) -> Node:
         if isinstance(shape, Word):
-            return self.rules.add(lexeme(alt(*(text(WORDS[v]) for v in shape.values or ()))))
+            return alt(*(text(WORDS[value]) for value in shape.values or ()))
         if isinstance(shape, String):
-            return self.rules.add(lexeme(seq(QUOTE, self.strings.content(shape, pointer), QUOTE)))
+            content = self.strings.content(shape, pointer)
+            return seq(QUOTE, content, QUOTE) if shape.values else _quoted(content)
         node = None
         if shape.values is None and shape.whole_step == 1 and shape.integer and not shape.not_steps:
-            shape = replace(shape, step=None)
+            shape = shape.but(step=None)
         if shape.values is None and (shape.step or shape.not_steps):
-            before = len(self.rules.bodies)
             node = multiples_node(shape, self._digits, self.rules)
-            self._counts_digits |= len(self.rules.bodies) > before
             if node is None:
                 self.defer(*shape.step_places)
                 is_whole = shape.step is not None and shape.step.denominator == 1
-                shape = replace(shape, integer=shape.integer or is_whole)
-        node = node or number_node(shape, self._digits)
-        if is_nothing(node):
-            return NOTHING
-        rule = self.rules.reserve()
-        self.rules.bodies[rule.rule] = node
-        self._numbers.append(rule.rule)
-        return rule
+                shape = shape.but(integer=shape.integer or is_whole)
+        return node or number_node(shape, self._digits)
+
+
+@cached_for_node
+def _quoted(content: Node) -> Node:
+    return seq(QUOTE, content, QUOTE)
 
 
 def _merged_values(shapes: list[Any]) -> list[Any]:

@@ -68,7 +68,7 @@ def _read_schema(format: Format, style: JsonStyle, settings: Settings, textual: 
     writer = Writer(style, settings, any_order=fields.get("any_order", False))
     objects = [shape for shape in writer.solver.shapes(term_of(root)) if isinstance(shape, Object)]
     if name == "json" and not fields.get("excludes"):
-        return Piece(writer.grammar(root, runs_on=True), tuple(writer.deferred))
+        return Piece(writer.grammar(root), tuple(writer.deferred))
     if name in DIALECTS and objects and textual and not fields.get("excludes"):
         syntax = Parameters(writer, DIALECTS[name])
         writer.defer(*(rule for shape in objects for rule in shape.loose))
