@@ -26,6 +26,18 @@ PRELOAD_PADDING: Final = 16
 """How many times longer than any preloaded JSON a text may be, and still be compared with them."""
 
 # Regexes, grammars and tags.
+QUICK_STEPS: Final = 20_000
+"""Steps of automata for a first try, or for a question whose answer only tidies a grammar."""
+IGNORE_STEPS: Final = 500_000
+"""Steps of automata for what a Lark grammar's `%ignore` allows between terminals."""
+TEMPLATE_NESTING: Final = 32
+"""Lark templates among the arguments of one use of a template."""
+LONGEST_TOKEN: Final = 128
+"""Characters that the final check allows for a token whose text it does not know."""
+SPELT_TOKENS: Final = 1024
+"""Ids in a range of tokens whose texts the final check is told."""
+MARKER_STEPS: Final = 400_000
+"""Steps of automata for text in which some markers must not occur."""
 VALUE_READINGS: Final = 64
 """Readings of one value's text, as when `7` may be a string, that the final check tries."""
 

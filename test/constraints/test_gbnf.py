@@ -1,16 +1,11 @@
 import json
-import random
-from itertools import product
 from pathlib import Path
 
 import pytest
 
 from grammar_guard.constraints import read, walk
-from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeGrammar
-from grammar_guard.constraints.gbnf import read_grammar
-from grammar_guard.constraints.gbnf.parser import parse
-from grammar_guard.constraints.ir import Grammar, Lexeme
-from grammar_guard.constraints.regex import read_regex
+from grammar_guard.constraints.forms import Constraint, JsonStyle
+from grammar_guard.constraints.ir import Capped, Token
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 from support.naive import matches, viable
@@ -26,7 +21,7 @@ def form_of(source):
 
 def refusal(source, settings=SETTINGS):
     with pytest.raises(GuardError) as caught:
-        read_grammar(source, settings)
+        read(Constraint("ebnf", source), JsonStyle(), settings)
     return caught.value
 
 
@@ -57,6 +52,13 @@ def test_shared_case(case):
         ('root ::= "a" root | "b" root | "c" x | "de" x\nx ::= "x"', ["bacx", "dex"], ["ax", "dx"]),
         ('root ::= Token "b"\nToken ::= "a"', ["ab"], ["b"]),
         ('root ::= "(" root ")" root | ""', ["(())()"], ["(()"]),
+        (r'root ::= Regex("\\d.") Regex("a.", flags="i")', ["1\nAb"], ["1aa\n"]),
+        ('root ::= Regex(".*", json_string=true)', ["a é"], ['"', "\\", "\n"]),
+        ('root ::= Substring("ab", "c", "d", "e")', ["", "abc", "cde", "d"], ["bc", "ce", "abd"]),
+        ('root ::= TagDispatch(("<a>", a), excludes=("x",))\na ::= "x"', ["<a<a>x."], ["<a>", "x"]),
+        ('root ::= TagDispatch(("<", a), loop_after_dispatch=false)\na ::= "1"', ["a<1"], ["<1a"]),
+        ('root ::= a "1"\na[lazy, capture="]"] ::= b+ "."\nb ::= [a.]', ["a.1", "..1"], ["a..1"]),
+        ('root ::= a "1"\na[max_chars=2] ::= b*\nb ::= [a-z]', ["ab1", "1"], ["abc1"]),
     ],
 )
 def test_syntax(source, good, bad):
@@ -86,6 +88,10 @@ def test_syntax(source, good, bad):
         ("root ::= [z-a]", "line 1, column 11: a range that runs backwards"),
         ('root ::= b b ::= "c"', "line 1, column 12: a rule must start on a new line"),
         ('root ::= TagDispatch(("a", b))', 'line 1, column 28: rule "b" is not defined'),
+        ('root ::= TagDispatch(("", root))', "line 1, column 10: expected TagDispatch("),
+        ('root ::= Regex("(")', "line 1, column 10: a bad regex: missing )"),
+        ('root[quick] ::= "a"', 'line 1, column 1: there is no attribute "quick"'),
+        ('root[lazy] ::= "a" root?', "line 1, column 1: a lazy rule must be small"),
         ("root ::= Token(1", "line 1, column 10: a parenthesis that is never closed"),
     ],
 )
@@ -101,9 +107,16 @@ def test_an_empty_grammar_names_the_rule_at_fault():
     assert "empty class" in refusal('root ::= "a" []').detail
 
 
-def test_a_token_by_name_is_refused():
-    error = refusal('root ::= <[1000]> "a"')
-    assert error.cause is Cause.UNSUPPORTED and "line 1, column 10" in error.detail
+def test_tokens_and_budgets():
+    source = "root ::= <a> !<[5]> Token(2, 1) ExcludeToken(3) a\na[max_tokens=4] ::= [a-z]*"
+    nodes = list(walk.postorder(*form_of(source).rules))
+    assert [node for node in nodes if isinstance(node, Token)] == [
+        Token(names=("<a>",)),
+        Token(ranges=((5, 5),), negated=True),
+        Token(ranges=((1, 1), (2, 2))),
+        Token(ranges=((3, 3),), negated=True),
+    ]
+    assert [node.tokens for node in nodes if isinstance(node, Capped)] == [4]
 
 
 def test_a_branch_that_cannot_end_is_cut():
@@ -112,29 +125,12 @@ def test_a_branch_that_cannot_end_is_cut():
 
 
 @pytest.mark.parametrize(
-    ("dialect", "source"),
-    [
-        ("lark", 'start: "a" B\nB: /b+/'),
-        ("lark", '// a ::= b\n%import common.INT\n?start : INT "::="'),
-        ("lark", 'item.2: "a"\nstart: item+'),
-        ("ebnf", 'root ::= TagDispatch(("<a>", a), excludes=("x", "y"), stop_eos=true)\na ::= "b"'),
-        ("ebnf", 'root ::= Token(1, 2) ExcludeToken(3) Regex("a+")'),
-        ("ebnf", "root ::= a\na[max_tokens=3] ::= [a-z]*"),
-    ],
-)
-def test_what_only_an_engine_reads_is_passed_on(dialect, source):
-    assert form_of("\ufeff" + source) == NativeGrammar(dialect, source)
-
-
-@pytest.mark.parametrize(
     ("source", "setting"),
     [
         ("root ::= " + "(" * 9 + '"a"' + ")" * 9, "MAX_DEPTH"),
-        ("start: " + "(" * 9 + '"a"' + ")" * 9, "MAX_DEPTH"),
         ("root ::= Token" + "(" * 9 + ")" * 9, "MAX_DEPTH"),
         ('root ::= a\na ::= b\nb ::= c\nc ::= "c"', "MAX_REF_DEPTH"),
         ("root ::= a\na ::= b\nb ::= c\nc ::= Token(1)", "MAX_REF_DEPTH"),
-        ('start: a\na: b\nb: c\nc: "c"', "MAX_REF_DEPTH"),
         ("root ::= " + "[ab] " * 101, "MAX_GRAMMAR_NODES"),
     ],
 )
@@ -143,58 +139,7 @@ def test_limits(source, setting):
     assert error.cause is Cause.LIMIT and setting in error.detail
 
 
-@pytest.mark.parametrize(
-    ("source", "regex"),
-    [
-        ("root ::= ([ab] root)?", "[ab]*"),
-        ('root ::= [ab] ("," root)?', "[ab](,[ab])*"),
-        ('root ::= root "," [ab] | [ab]', "[ab](,[ab])*"),
-        ('root ::= root root | [ab] | ""', "[ab]*"),
-        ('root ::= (word " "?){1,50}\nword ::= [a-z] word?', "[a-z]+( [a-z]+){0,49} ?"),
-    ],
-)
-def test_recursion_at_an_end_becomes_a_loop(source, regex):
-    assert form_of(source).rules == (read_regex(regex, SETTINGS).form.rules[0].item,)
-
-
-def test_only_a_whole_grammar_becomes_a_lexeme():
-    words = '(word " "?){3,50}\nword ::= [a-z]+'
-    assert isinstance(form_of(f"root ::= {words}").rules[0], Lexeme)
-    nested = form_of(f'root ::= "(" root ")" | {words}')
-    assert not any(isinstance(node, Lexeme) for node in walk.postorder(*nested.rules))
-    assert matches(nested, "(ab c)") and not matches(nested, "(ab)")
-
-
 def test_rules_that_double_are_not_written_out():
     rules = "".join(f"r{n} ::= r{n + 1} r{n + 1}\n" for n in range(200))
     grammar = form_of(f'root ::= r0*\n{rules}r200 ::= "ab"')
     assert sum(map(walk.size, grammar.rules)) < 1000
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_rewriting_keeps_a_random_grammars_language(seed):
-    rng = random.Random(seed)
-    texts = ["".join(letters) for size in range(5) for letters in product("ab", repeat=size)]
-
-    def choice(depth):
-        return " | ".join(
-            " ".join(item(depth) for _ in range(rng.choice([0, 1, 1, 2, 2, 3])))
-            for _ in range(rng.randint(1, 3))
-        )
-
-    def item(depth):
-        atom = rng.choice(['"a"', '"b"', '"a"', "[ab]", "root", "x", "y"])
-        if depth and rng.random() < 0.2:
-            atom = f"({choice(depth - 1)})"
-        return atom + rng.choice(["", "", "", "", "?", "+", "*", "{2,3}"])
-
-    for _ in range(40):
-        source = "\n".join(f"{name} ::= {choice(1)}" for name in ("root", "x", "y"))
-        written = Grammar(tuple(rule.body for rule in parse(source, SETTINGS).rules))
-        wanted = [matches(written, text) for text in texts]
-        try:
-            grammar = form_of(source)
-        except GuardError as error:
-            assert error.cause is Cause.UNSATISFIABLE and not any(wanted), source
-        else:
-            assert [matches(grammar, text) for text in texts] == wanted, source

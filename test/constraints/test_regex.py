@@ -25,7 +25,7 @@ CASES = [case for case in map(json.loads, LINES) if "regex" in case]
 def node_of(regex):
     reading = read_regex(regex, SETTINGS)
     assert reading.check is None and not reading.deferred
-    return reading.form.rules[0].item
+    return reading.form.rules[0]
 
 
 def refusal(regex, settings=SETTINGS):

@@ -1,18 +1,21 @@
-"""Structural tags, as xgrammar runs them and as their equivalent grammar does."""
+"""Structural tags, with their masks and their final check."""
 
 import json
 import random
+from typing import get_args
 
 import pytest
 import xgrammar
 from xgrammar.builtin_structural_tag import _structural_tag_registry, get_model_structural_tag
 from xgrammar.testing import _is_grammar_accept_string
 
-from grammar_guard.constraints.tags import with_vocabulary
-from grammar_guard.constraints.tags.check import TagCheck
+from grammar_guard.constraints.parsing import ParseCheck, with_vocabulary
+from grammar_guard.constraints.tags.formats import _FIELDS
+from grammar_guard.constraints.tags.structure import assemble_tag
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 from support.schemas import Served, reading_of
+from support.sentences import sentence
 
 LIST = {"type": "array", "items": {"type": "string"}}
 # Beside `prefixItems`, uniqueness is left to the final check.
@@ -105,14 +108,40 @@ def test_a_number_may_be_followed_by_what_looks_like_more(engine):
     assert verdicts(served, "1.e[]", "1.5.e[]", '1.e["",""]') == ["ok", "ok", "failed"]
 
 
-def test_string_rules_are_combined_or_else_deferred():
+def test_string_rules_are_combined():
     code = schema({"type": "string", "pattern": "^(ab|c)+$", "maxLength": 3})
     exact = read(tag("<", code, ">"))
     assert exact.check is None
     assert verdicts(Served(exact), '<"abc">', '<"abab">') == ["ok", "masked"]
     by_token = read(tag({"type": "token", "token": "<"}, code, ">"))
-    assert by_token.form.equivalent is None
-    assert verdicts(Served(by_token), '<"abc">', '<"abab">') == ["ok", "failed"]
+    assert verdicts(Served(by_token), '<"abc">', '<"abab">') == ["ok", "masked"]
+
+
+def test_beside_a_budget_of_tokens_what_xgrammar_lacks_is_checked_at_the_end():
+    short = {"type": "string", "pattern": "^(ab|c)+$", "maxLength": 3}
+    long = {"type": "string", "pattern": "^(ab|c)+d.{1,900}$", "minLength": 9, "maxLength": 800}
+    value = schema({"properties": {"a": short, "b": long}}, any_order=True)
+    served = Served(read(sequence(tag("<", ANY_TEXT | {"max_tokens": 5}, ">"), value)))
+    texts = ['<hm>{"a":"abc","b":"cd1234567"}', '<>{"a":"abab"}', '<>{"b":"cd1"}']
+    assert verdicts(served, *texts) == ["ok", "masked", "failed"]
+
+
+def test_a_budget_of_characters():
+    served = Served(read(tag("<", ANY_TEXT | {"max_chars": 3}, "</>")))
+    assert verdicts(served, "<é</</>", "<abcd</>", "<</></>") == ["ok", "masked", "masked"]
+
+
+def test_lark_in_a_tag_keeps_its_final_check():
+    lark = {"type": "grammar", "syntax": "lark", "grammar": f'start: "=" %json {json.dumps(SET)}'}
+    served = Served(read(triggered(["<f>"], tag("<f>", lark, "</f>"))))
+    assert verdicts(served, 'a<f>=["a"]</f>', '<f>=["a","a"]</f>') == ["ok", "failed"]
+
+
+def test_markers_that_overlap_in_many_ways():
+    markers = [f"ab{'a' * n}b{'c' * (n % 3)}ab" for n in range(1, 30)] + ["x" * 300]
+    served = Served(read(ANY_TEXT | {"excludes": markers}))
+    texts = ["abaabcab" + "x" * 299, "cababaabccabc", "x" * 300]
+    assert verdicts(served, *texts) == ["ok", "masked", "masked"]
 
 
 def test_tokens_named_by_id_are_found_with_the_vocabulary():
@@ -137,76 +166,36 @@ def test_any_order_and_excludes(engine):
         assert verdicts(served, '["a"]', '["no"]', '["a","a"]') == ["ok", "masked", "failed"]
 
 
-ARGUMENTS = {
-    "type": "object",
-    "properties": {
-        "text": {"type": "string"},
-        "code": {"type": "string", "pattern": "^[a-z<]+$", "maxLength": 3},
-        "size": {"type": "integer", "maximum": 9},
-        "unit": {"enum": ["cm", 7, None]},
-        "note": {"type": ["string", "null"], "maxLength": 2},
-        "tags": SET,
-    },
-    "required": ["text"],
-}
-PARAMETERS = {
-    "qwen_xml": "<parameter={0}>\n{1}\n</parameter>\n",
-    "minimax_xml": '<parameter name="{0}">{1}</parameter>\n',
-    "glm_xml": "<arg_key>{0}</arg_key>\n<arg_value>{1}</arg_value>",
-    "deepseek_xml": '<｜DSML｜parameter name="{0}" string="{2}">{1}</｜DSML｜parameter>\n',
-}
+def test_every_format_of_the_installed_xgrammar_is_known_with_all_its_fields():
+    for model in get_args(get_args(xgrammar.structural_tag.Format)[0]):
+        kind = model.model_fields["type"].default.replace("qwen_xml_parameter", "json_schema")
+        assert set(model.model_fields) <= {"type", *_FIELDS[kind]}, kind
 
 
-@pytest.mark.parametrize("style", PARAMETERS)
-def test_tagged_parameters(style, engine):
-    def call(**values):
-        written = (
-            PARAMETERS[style].format(
-                key, *((v, "true") if isinstance(v, str) else (json.dumps(v), "false"))
-            )
-            for key, v in values.items()
-        )
-        return served.verdict(f"<f>\n{''.join(written)}\n</f>")
-
-    served = Served(read(tag("<f>\n", schema(ARGUMENTS, style=style), "\n</f>")), engine)
-    assert call(text='a "b" </f>\n<c>', code="a<", size=9, unit="cm", note=None, tags=["a"]) == "ok"
-    assert call(text="7", unit=7, note="12") == "ok"
-    assert call(text="", tags=["a", "a"]) == "failed"
-    assert call(size=1) == call(text="", size=10) == call(text="", other=1) == "masked"
-    assert call(text="", code="abcd") == call(text="", unit="km") == "masked"
-    rng = random.Random(0)
-    stock = xgrammar.Grammar.from_structural_tag(
-        {"type": "structural_tag", "format": schema({"type": "object"}, style=style)}
-    )
-    served = Served(
-        read(schema({"properties": {"n": {"type": "integer"}, "e": {"enum": ["x"]}}}, style=style)),
-        engine,
-    )
-    assert all(_is_grammar_accept_string(stock, served.walk(rng)) for _ in range(10))
-
-
-def test_a_style_that_only_xgrammar_writes_is_vetted_and_bounded():
-    native = read(schema(ARGUMENTS | {"maximum": 0.5}, style="cohere_xml")).form.format
-    assert native["max_whitespace_cnt"] == 64 and json.loads(json.dumps(native)) == native
-    with pytest.raises(GuardError, match="/format/json_schema"):
-        read(schema({"$ref": "https://example.org/a"}, style="cohere_xml"))
+BUILT_IN = """cohere deepseek_r1 deepseek_v3_1 deepseek_v3_2 deepseek_v4 deepseek_v4_1 exaone
+    gemma_4 glm_4_7 harmony kimi kimi_k3 llama mimo minimax minimax_m3 qwen_3 qwen_3_5
+    qwen_3_coder"""
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
 @pytest.mark.parametrize("model", sorted(_structural_tag_registry))
-def test_the_built_in_tags_are_served(model, choice):
-    parameters = {
-        "type": "object",
-        "properties": {"n": {"enum": [1, 2]}, "s": SET},
-        "required": ["n"],
-    }
+def test_a_built_in_tag_keeps_its_rules(model, choice):
+    assert model in BUILT_IN.split()
+    code = {"type": "string", "pattern": "^Q[a-z]+$", "maxLength": 3}
+    parameters = {"type": "object", "properties": {"code": code}, "required": ["code"]}
     tools = [{"type": "function", "function": {"name": n, "parameters": parameters}} for n in "fg"]
-    built = get_model_structural_tag(model, tools=tools, tool_choice=choice, reasoning=False)
-    served = Served(reading_of(built.model_dump_json(), "structural_tag"))
-    stock, rng = xgrammar.Grammar.from_structural_tag(built), random.Random(0)
-    for reply in filter(None, (served.walk(rng, longest=600) for _ in range(3))):
-        assert _is_grammar_accept_string(stock, reply), reply
-        assert "uniqueItems" in (served.fault(reply) or "uniqueItems"), reply
+    built = get_model_structural_tag(model, tools=tools, tool_choice=choice, reasoning=True)
+    text = built.model_dump_json()
+    # xgrammar refuses a string's rules in one style, so it gets none.
+    loose = text.replace(',"pattern":"^Q[a-z]+$","maxLength":3', "")
+    stock = xgrammar.Grammar.from_structural_tag(loose)
+    reading = reading_of(text, "structural_tag", max_whitespace=0)
+    served, rng = Served(reading), random.Random(0)
+    assert reading.check is None
+    replies = (sentence(reading.form, rng) for _ in range(200))
+    reply = next(each for each in replies if each and "Q" in each and served.verdict(each) == "ok")
+    assert served.verdict(reply.replace("Q", "Qabc")) == "masked"
+    assert _is_grammar_accept_string(stock, reply)
 
 
 def random_format(rng, depth):
@@ -238,26 +227,51 @@ def random_format(rng, depth):
     )()
 
 
+def passes(check, text):
+    try:
+        check(text)
+    except GuardError:
+        return False
+    return True
+
+
+def has_nested_markers(format):
+    """xgrammar misses a marker that lies inside another, or gives up the outer one too soon."""
+    markers = set()
+
+    def collect(value, field=""):
+        if isinstance(value, dict):
+            for name, each in value.items():
+                collect(each, name)
+        elif isinstance(value, list):
+            for each in value:
+                collect(each, field)
+        elif field in ("triggers", "rules", "excludes", "end"):
+            markers.add(value)
+
+    collect(format)
+    return any(inner in outer for inner in markers for outer in markers if inner != outer)
+
+
 def examine(seed):
     rng = random.Random(seed)
-    format = random_format(rng, rng.choice([1, 2]))
-    reading = read(format)
-    assert reading.form.equivalent is not None, format
-    native, equivalent = (Served(reading, engine) for engine in ("xgrammar", "automaton"))
-    parser = TagCheck(json.dumps({"format": format}), Settings())
-    passed = 0
-    for _ in range(60):
+    whole = {"type": "structural_tag", "format": random_format(rng, rng.choice([1, 2]))}
+    served = Served(read(whole["format"]))
+    parser = ParseCheck(assemble_tag, json.dumps(whole), Settings())
+    stock = None if has_nested_markers(whole) else xgrammar.Grammar.from_structural_tag(whole)
+    compared = 0
+    for _ in range(30):
         text = "".join(rng.choices("ab<", k=rng.randrange(9)))
-        verdict = native.verdict(text)
-        assert equivalent.verdict(text) == verdict, (format, text, verdict)
-        if verdict == "ok":
-            parser(text)
-            passed += 1
-    return passed
+        is_allowed = served.verdict(text) == "ok"
+        assert passes(parser, text) == is_allowed, (whole, text)
+        if stock:
+            assert _is_grammar_accept_string(stock, text) == is_allowed, (whole, text)
+            compared += is_allowed
+    return compared
 
 
-def test_the_equivalent_and_the_check_agree_with_xgrammar():
-    assert sum(map(examine, range(100))) > 1000
+def test_the_masks_the_check_and_xgrammar_agree():
+    assert sum(map(examine, range(100))) > 200
 
 
 @pytest.mark.parametrize(

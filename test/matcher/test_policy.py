@@ -5,13 +5,13 @@ import functools
 import pytest
 
 from grammar_guard.constraints import build
-from grammar_guard.constraints.forms import NativeGrammar, NativeTag, Reading
-from grammar_guard.constraints.ir import Both, Grammar, Lexeme, Token
-from grammar_guard.constraints.regex import read_regex
+from grammar_guard.constraints.forms import Reading
+from grammar_guard.constraints.ir import Grammar, Token
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support.masks import allowed
+from support.schemas import reading_of
 from support.vocabularies import NAMES, toy, vocabulary
 
 TOY = toy([*(bytes([byte]) for byte in range(256)), b""], control=["<call>", "</call>", "<pad>"])
@@ -30,23 +30,31 @@ def engines(request):
 
 
 def regex(text):
-    return read_regex(text, Settings()).form
+    return reading_of(text, "regex")
 
 
 def embedded(text):
-    return {"type": "grammar", "grammar": regex(text)}
+    return {"type": "regex", "pattern": text}
 
 
 def token(name):
     return {"type": "token", "token": name}
 
 
+def tag(format):
+    return reading_of({"format": format}, "structural_tag")
+
+
 def sequence(*elements):
-    return NativeTag({"type": "sequence", "elements": list(elements)})
+    return tag({"type": "sequence", "elements": list(elements)})
 
 
-def start(engines, form):
-    return engines.compile(engines.plan(Reading(form))).matcher()
+def grammar(text):
+    return reading_of(text, "ebnf")
+
+
+def start(engines, reading):
+    return engines.compile(engines.plan(reading)).matcher()
 
 
 def not_text(matcher, *steps):
@@ -64,7 +72,7 @@ def not_text(matcher, *steps):
 def test_open_text_takes_only_text_tokens(name):
     vocab = vocabulary(name, 40)
     others = vocab.control | vocab.end_ids | vocab.padding
-    forms = [regex("(?s).*"), regex("(?s).{0,500}"), NativeTag({"type": "any_text"})]
+    forms = [regex("(?s).*"), regex("(?s).{0,500}"), tag({"type": "any_text"})]
     masks = []
     for form in forms:
         matcher = start(real(name), form)
@@ -92,7 +100,7 @@ def test_a_spelled_control_token_is_allowed_in_its_place(name):
 
 def test_xgrammar_keeps_a_token_that_merely_contains_a_rejected_one():
     vocab = vocabulary("llama3", 40)
-    matcher = start(real("llama3"), NativeGrammar("ebnf", 'root ::= "lu" ("luk" | "x")'))
+    matcher = start(Engines(vocab, Settings(engine="xgrammar")), regex("lu(luk|x)"))
     assert vocab.pieces.index(b"luluk") in allowed(matcher, vocab)[0]
 
 
@@ -110,15 +118,15 @@ def test_a_named_token_may_end_open_text(engines):
 
 
 def test_an_end_id_is_only_ever_spelled_out(engines):
-    plan = engines.plan(Reading(regex("<eos>")))
+    plan = engines.plan(regex("<eos>"))
     matcher = engines.compile(plan).matcher()
     assert engines.named_tokens(plan) == not_text(matcher) == not_text(matcher, b"<eos>") == set()
     assert matcher.is_complete()
 
 
 def test_a_special_token_fires_a_trigger(engines):
-    tag = {"type": "tag", "begin": "<call>", "content": embedded(STRING), "end": "</call>"}
-    form = NativeTag({"type": "triggered_tags", "triggers": ["<call>"], "tags": [tag]})
+    call = {"type": "tag", "begin": "<call>", "content": embedded(STRING), "end": "</call>"}
+    form = tag({"type": "triggered_tags", "triggers": ["<ca"], "tags": [call]})
     matcher = start(engines, form)
     assert OTHER not in not_text(matcher, b"so ")
     not_text(matcher, CALL)
@@ -128,8 +136,9 @@ def test_a_special_token_fires_a_trigger(engines):
     assert matcher.accept(END_CALL) and matcher.is_complete()
 
 
-def test_native_open_text_stays_valid_utf8(engines):
-    matcher = start(engines, NativeTag({"type": "any_text"}))
+@pytest.mark.parametrize("kind", ["any_text", "any_tokens"])
+def test_open_text_stays_valid_utf8(engines, kind):
+    matcher = start(engines, tag({"type": kind}))
     assert allowed(matcher, TOY) == ({*range(0x80), *range(0xC2, 0xF5)}, True)
     assert matcher.accept(0xED) and not matcher.accept(0xA0)
     assert allowed(matcher, TOY) == (set(range(0x80, 0xA0)), False)
@@ -141,7 +150,7 @@ def test_native_open_text_stays_valid_utf8(engines):
 def test_a_frame_of_tokens(engines):
     thinking = {"type": "any_tokens", "exclude_tokens": [END_CALL, "<call>"], "max_tokens": 2}
     form = sequence(token("<call>"), thinking, token(END_CALL), embedded(".*"), token(END_CALL))
-    assert engines.named_tokens(engines.plan(Reading(form))) == {CALL, END_CALL}
+    assert engines.named_tokens(engines.plan(form)) == {CALL, END_CALL}
     matcher = start(engines, form)
     assert allowed(matcher, TOY) == ({CALL}, False)
     assert not_text(matcher, CALL, b"a") == {END_CALL}
@@ -164,7 +173,7 @@ def test_token_terminals_in_the_normal_form(engines):
         Token(ranges=((END_CALL, END_CALL),)),
         Token(("<eos>",)),
     )
-    matcher = start(engines, Grammar((build.seq(*items),)))
+    matcher = start(engines, Reading(Grammar((build.seq(*items),))))
     assert allowed(matcher, TOY) == ({CALL}, False)
     assert not_text(matcher, CALL) == {CALL, END_CALL}
     assert not matcher.accept(ord("a")) and not matcher.accept(0x80)
@@ -174,25 +183,25 @@ def test_token_terminals_in_the_normal_form(engines):
 
 
 def test_an_intersection_inside_a_frame(engines):
-    both = Lexeme(Both((regex("[ab]{2}").rules[0].item, regex(".*b").rules[0].item)))
-    matcher = start(
-        engines, sequence(token(CALL), {"type": "grammar", "grammar": Grammar((both,))})
-    )
-    not_text(matcher, CALL, b"a")
-    assert allowed(matcher, TOY) == ({ord("b")}, False)
+    string = {"type": "string", "pattern": "^(ab|c)+$", "minLength": 2, "maxLength": 2}
+    matcher = start(engines, sequence(token(CALL), {"json_schema": string}))
+    not_text(matcher, CALL, b'"c')
+    assert allowed(matcher, TOY) == ({ord("c")}, False)
 
 
 @pytest.mark.parametrize(
-    "form, engine",
+    "source",
     [
-        (NativeGrammar("ebnf", f'root ::= Token({CALL}) [^!]* "!" "</call>"'), "xgrammar"),
-        (NativeGrammar("lark", 'start: <call> /[^!]*/ "!" "</call>" // <pad>'), "xgrammar"),
-        (NativeGrammar("lark", 'start: <call> /[^!]{0,200}/ "!" "</call>"'), "llguidance"),
+        f'root ::= Token({CALL}) [^!]* "!" "</call>"',
+        'root ::= <call> [^!]* "!" "</call>"',
+        'start: <call> /[^!]*/ "!" "</call>" // <pad>',
+        'start: <call> TEXT "!" "</call>"\nTEXT: /[^!]*/ & ~/b/',
     ],
 )
-def test_native_grammars_name_tokens(engines, form, engine):
-    plan = engines.plan(Reading(form))
-    assert (plan.engine, engines.named_tokens(plan)) == (engine, {CALL, END_CALL})
+def test_grammars_name_tokens(engines, source):
+    plan = engines.plan(grammar(source))
+    assert engines.named_tokens(plan) == {CALL, END_CALL}
+    assert (plan.engine == "llguidance") == ("&" in source)
     matcher = engines.compile(plan).matcher()
     assert not_text(matcher) == {CALL}
     assert not not_text(matcher, CALL, b"a") & {CALL, OTHER, EOS}
@@ -201,20 +210,38 @@ def test_native_grammars_name_tokens(engines, form, engine):
     assert allowed(matcher, TOY) == ({CALL}, False)
 
 
+_THINKING = {"begin": token(CALL), "content": {"type": "any_text", "max_tokens": 3}, "end": "!"}
+
+
 @pytest.mark.parametrize(
-    "form, cause, words",
+    "reading",
     [
-        (sequence(token("<nope>")), Cause.INVALID_CONSTRAINT, "no token '<nope>'"),
-        (sequence(token(999)), Cause.INVALID_CONSTRAINT, "no token id 999"),
-        (sequence(), Cause.INVALID_CONSTRAINT, "at least one"),
-        (NativeGrammar("lark", 'start: "SECRET" (\n'), Cause.INVALID_CONSTRAINT, "line"),
-        (NativeGrammar("ebnf", 'root ::= "SECRET" Token('), Cause.INVALID_CONSTRAINT, "line"),
-        (NativeGrammar("lark", 'start: "a" start'), Cause.UNSATISFIABLE, "nothing"),
-        (NativeGrammar("ebnf", 'root ::= "a" b\nb ::= Token(1) b'), Cause.UNSATISFIABLE, "nothing"),
+        lambda: sequence(_THINKING, embedded("[0-9]")),
+        lambda: grammar('start: <call> text "!" /[0-9]/\ntext[max_tokens=3]: /[^!]*/'),
+        lambda: grammar('root ::= <call> text "!" [0-9]\ntext[max_tokens=3] ::= [^!]*'),
     ],
 )
-def test_refusals(engines, form, cause, words):
+def test_a_budget_of_tokens_ends_open_text(engines, reading):
+    plan = engines.plan(reading())
+    assert plan.engine == "xgrammar"
+    matcher = engines.compile(plan).matcher()
+    not_text(matcher, CALL, b"abc")
+    assert allowed(matcher, TOY) == ({ord("!")}, False)
+    matcher.rollback(2)
+    not_text(matcher, b"!7")
+    assert matcher.is_complete()
+
+
+@pytest.mark.parametrize(
+    "reading, words",
+    [
+        (lambda: sequence(token("<nope>")), "no token '<nope>'"),
+        (lambda: sequence(token(999)), "no token id 999"),
+        (lambda: grammar('start: "SECRET" A\nA: "a" & B'), "unknown name"),
+    ],
+)
+def test_refusals(engines, reading, words):
     with pytest.raises(GuardError, match=words) as refused:
-        start(engines, form)
-    assert refused.value.cause is cause
+        start(engines, reading())
+    assert refused.value.cause is Cause.INVALID_CONSTRAINT
     assert not any(noise in refused.value.detail for noise in (".cc", "Check", "SECRET"))

@@ -23,6 +23,14 @@ def test_case(server, case):
         assert_valid(reply, case["sampling_params"], case.get("matches"))
 
 
+@pytest.mark.server("overlap", "ngram")
+@pytest.mark.parametrize("case", cases("grammar-requests"), ids=lambda case: case["id"])
+def test_lark_case(server, case):
+    with neighbour(server):
+        reply = generate(server, case["sampling_params"])
+    assert_valid(reply, case["sampling_params"], case["matches"])
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("params", "text", "matched"),

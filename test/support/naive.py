@@ -8,7 +8,6 @@ from grammar_guard.constraints.ir import (
     Both,
     Chars,
     Grammar,
-    Lexeme,
     Members,
     Ref,
     Repeat,
@@ -64,8 +63,6 @@ def _ends(grammar, text, open_ended):
                     ends |= starts
                     rounds += 1
                 return ends
-            case Lexeme(item):
-                return after(item, starts)
             case Members():
                 return members(node, starts, (), {_value(json.dumps(t)) for t in node.taken})
             case Both(items):

@@ -6,10 +6,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 from grammar_guard.constraints.build import SURROGATE
-from grammar_guard.constraints.forms import Constraint, JsonStyle, NativeTag, Reading
+from grammar_guard.constraints.forms import Constraint, JsonStyle, Reading
 from grammar_guard.constraints.ir import Grammar
 from grammar_guard.constraints.limits import max_node_depth, too_deep
 from grammar_guard.constraints.places import line_and_column
@@ -26,13 +25,14 @@ _MAX_RULES_NAMED = 5
 def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Reading:
     """Raises `GuardError` for a constraint that is malformed, matches nothing or passes a limit.
 
-    Every `Grammar` in the result is free of dead ends and of unused rules.
+    A `Grammar` in the result is free of dead ends and of unused rules.
     """
     text = _checked_text(constraint.text, settings)
     try:
         with _room_to_recurse(settings):
             reading = _dispatch(replace(constraint, text=text), style, settings)
-            reading = replace(reading, form=_checked_form(reading.form, settings))
+            if isinstance(reading.form, Grammar):
+                reading = replace(reading, form=prune(reading.form, settings))
     except RecursionError:
         raise too_deep(settings) from None
     if reading.deferred and (settings.mask_only or any(o.mask_only for o in reading.stated)):
@@ -60,32 +60,17 @@ def _checked_text(text: str, settings: Settings) -> str:
 
 def _dispatch(constraint: Constraint, style: JsonStyle, settings: Settings) -> Reading:
     # The scheduler imports this package for its types alone, and has no use for the readers.
-    from grammar_guard.constraints import gbnf, regex
+    from grammar_guard.constraints import gbnf, lark, regex, schema, tags
 
     if constraint.kind == "regex":
         return regex.read_regex(constraint.text, settings)
-    if constraint.kind == "ebnf":
-        return gbnf.read_grammar(constraint.text, settings)
-    from grammar_guard.constraints import schema
-
     if constraint.kind == "json_schema":
         return schema.read_schema(constraint.text, style, settings)
-    from grammar_guard.constraints import tags
-
-    return tags.read_tag(constraint.text, style, settings)
-
-
-def _checked_form(form: Any, settings: Settings) -> Any:
-    """Prunes and bounds each grammar in a form, or in a part of a tag's format."""
-    if isinstance(form, Grammar):
-        return prune(form, settings)
-    if isinstance(form, NativeTag):
-        return NativeTag(*_checked_form([form.format, form.equivalent], settings))
-    if isinstance(form, dict):
-        return {key: _checked_form(value, settings) for key, value in form.items()}
-    if isinstance(form, list):
-        return [_checked_form(value, settings) for value in form]
-    return form
+    if constraint.kind == "structural_tag":
+        return tags.read_tag(constraint.text, style, settings)
+    if lark.is_lark(constraint.text):
+        return lark.read_lark(constraint.text, style, settings)
+    return gbnf.read_gbnf(constraint.text, settings)
 
 
 @contextmanager

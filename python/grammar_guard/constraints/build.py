@@ -15,8 +15,8 @@ from itertools import chain
 from grammar_guard.constraints.ir import (
     Alt,
     Both,
+    Capped,
     Chars,
-    Lexeme,
     Members,
     Node,
     Ref,
@@ -203,17 +203,23 @@ def optional(item: Node) -> Node:
     return repeat(item, 0, 1)
 
 
-def lexeme(item: Node) -> Node:
-    if is_nothing(item) or is_empty(item) or isinstance(item, Lexeme):
-        return item
-    return Lexeme(item)
-
-
 def both(*items: Node) -> Node:
     """The caller makes sure that the items share a string: `prune` takes its word."""
     if any(map(is_nothing, items)):
         return NOTHING
     return items[0] if len(items) == 1 else Both(items)
+
+
+def all_of(*nodes: Node) -> Node:
+    """`both`, with no `Both` or `ANY_TEXT` among its items."""
+    items = (item for node in nodes for item in (node.items if isinstance(node, Both) else (node,)))
+    return both(*[item for item in items if item != ANY_TEXT] or [ANY_TEXT])
+
+
+def capped(item: Node, tokens: int | None, characters: int | None = None) -> Node:
+    if is_nothing(item) or (tokens is None and characters is None):
+        return item
+    return Capped(item, tokens, characters)
 
 
 def members(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from grammar_guard.constraints.ir import Grammar
 from grammar_guard.constraints.options import Options
@@ -34,22 +34,9 @@ class JsonStyle:
 
 
 @dataclass(frozen=True)
-class NativeTag:
-    """A structural tag's `format` in xgrammar's own language.
-
-    Where a schema, regex or grammar stood, it holds `{"type": "grammar", "grammar": Grammar}`.
-    """
-
-    format: dict[str, Any]
-    equivalent: Grammar | None = None
-    """The same language in the normal form, where it can be written, for llguidance to run."""
-
-
-@dataclass(frozen=True)
 class NativeGrammar:
-    """Lark, or EBNF with xgrammar's own extensions, which xgrammar reads itself."""
+    """Lark with a part of llguidance's dialect that has no normal form. llguidance reads it."""
 
-    dialect: Literal["lark", "ebnf"]
     text: str
 
 
@@ -62,7 +49,7 @@ class FinalCheck(Protocol):
 
 @dataclass(frozen=True)
 class Reading:
-    form: Grammar | NativeTag | NativeGrammar
+    form: Grammar | NativeGrammar
     check: FinalCheck | None = None
     """None where the form alone enforces every rule."""
     deferred: tuple[str, ...] = ()
@@ -71,6 +58,8 @@ class Reading:
     """The options that its schemas state."""
     close_in_budget: bool = False
     """`read` derives it from `stated` and the server's setting."""
+    is_capped: bool = False
+    """Whether its grammar has a `Capped` part, and has been fitted to xgrammar."""
     literals: tuple[str, ...] = ()
     """Texts, such as triggers, that the constraint spells and its grammar may hold in pieces.
 

@@ -57,19 +57,8 @@ class Ref:
 
 
 @dataclass(frozen=True, slots=True)
-class Lexeme(Compound):
-    """A regular piece (no `Ref` inside) that a greedy lexer may take whole.
-
-    Its author promises that reading lexemes by longest match, among all those that the grammar
-    allows at a position, loses no sentence. It does not change the language.
-    """
-
-    item: Node
-
-
-@dataclass(frozen=True, slots=True)
 class Both(Compound):
-    """The strings that every item matches. Only inside a `Lexeme`; only llguidance runs it."""
+    """The strings that every item matches. No item holds a `Ref` or a `Token`."""
 
     items: tuple[Node, ...]
 
@@ -128,7 +117,19 @@ class Unique(Compound):
     rest: Node
 
 
-Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Lexeme | Both | Members | Unique
+@dataclass(frozen=True, slots=True)
+class Capped(Compound):
+    """The item, which must end as soon as it can once it has taken so many tokens or characters.
+
+    Only xgrammar runs it.
+    """
+
+    item: Node
+    tokens: int | None
+    characters: int | None
+
+
+Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Both | Members | Unique | Capped
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,21 @@
 
 from __future__ import annotations
 
+from grammar_guard.errors import Cause, GuardError
+
+
+class Malformed(Exception):
+    """A fault in a grammar, raised where its text is not at hand."""
+
+    def __init__(self, cause: str, position: int) -> None:
+        self.cause = cause
+        self.position = position
+
+    def refusal(self, text: str) -> GuardError:
+        place = line_and_column(text, self.position)
+        detail = f"the grammar is malformed at {place}: {self.cause}"
+        return GuardError(Cause.INVALID_CONSTRAINT, detail)
+
 
 def line_and_column(text: str, position: int) -> str:
     line = text.count("\n", 0, position) + 1

@@ -10,8 +10,8 @@ from grammar_guard.constraints import build
 from grammar_guard.constraints.ir import (
     Alt,
     Both,
+    Capped,
     Chars,
-    Lexeme,
     Members,
     Node,
     Ref,
@@ -92,7 +92,9 @@ def rebuild(node: Node, parts: Sequence[Node]) -> Node:
         return build.members(items, parts[-1], node.low, node.high, node.taken)
     if isinstance(node, Unique):
         return build.unique(*parts)
-    return build.lexeme(parts[0]) if isinstance(node, Lexeme) else build.both(*parts)
+    if isinstance(node, Capped):
+        return build.capped(parts[0], node.tokens, node.characters)
+    return build.both(*parts)
 
 
 def transform(root: Node, change: Callable[[Node], Node]) -> Node:

@@ -1,6 +1,6 @@
 """The engines behind one matcher protocol.
 
-The automaton serves every grammar in the normal form. xgrammar serves what only it can read, and
+The automaton serves every grammar in the normal form. xgrammar serves one that counts tokens, and
 llguidance its own dialect of Lark.
 """
 
@@ -11,8 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from grammar_guard.constraints.forms import NativeGrammar, NativeTag, Reading
-from grammar_guard.constraints.ir import Grammar
+from grammar_guard.constraints.forms import NativeGrammar, Reading
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import automaton
 from grammar_guard.matcher.ebnf import plan_ebnf
@@ -21,7 +20,6 @@ from grammar_guard.matcher.native import plan_native
 from grammar_guard.matcher.policy import Names, NamingMatcher, Utf8Matcher, Utf8Screen, Wrapped
 from grammar_guard.matcher.protocol import Compiled, Plan
 from grammar_guard.matcher.table import plan_table
-from grammar_guard.matcher.tags import plan_tag
 from grammar_guard.matcher.tokens import Spellings
 from grammar_guard.matcher.xgr import XGrammar
 from grammar_guard.settings import Settings
@@ -54,17 +52,23 @@ class Engines:
     def plan(self, reading: Reading) -> Plan:
         """Depends only on the reading, the vocabulary and the settings, so ranks agree."""
         form = reading.form
-        if isinstance(form, NativeTag) and form.equivalent is not None:
-            form = form.equivalent
-        if isinstance(form, Grammar):
-            return self._plan_grammar(form, reading)
-        if reading.close_in_budget:
-            detail = "close_in_budget does not work with a grammar that only an engine can read"
+        if reading.close_in_budget and (reading.is_capped or isinstance(form, NativeGrammar)):
+            detail = "close_in_budget does not work with a grammar that only an engine can run"
             raise GuardError(Cause.UNSUPPORTED, detail)
         if isinstance(form, NativeGrammar):
-            xgr, llg = self._table(XGrammar), self._table(LLGuidance)
-            return plan_native(form, self._spellings, xgr, llg)
-        return plan_tag(form, self._spellings)
+            return plan_native(form, self._spellings)
+        plan = plan_table(form, self._spellings, reading.literals)
+        if reading.close_in_budget:
+            return replace(plan, closes=True)
+        wants_xgrammar = reading.is_capped or self._settings.engine == "xgrammar"
+        if wants_xgrammar and (ebnf := plan_ebnf(form, self._spellings)):
+            return replace(
+                ebnf,
+                spelled_tokens=plan.spelled_tokens,
+                token_terminals=plan.token_terminals,
+                takes_any_bytes=plan.takes_any_bytes or bool(plan.token_terminals),
+            )
+        return plan
 
     def compile(self, plan: Plan) -> Compiled:
         """Uses one thread, and releases the GIL while the engine works."""
@@ -84,14 +88,6 @@ class Engines:
     def named_tokens(self, plan: Plan) -> frozenset[int]:
         """The control tokens that the plan's masks may allow."""
         return (plan.spelled_tokens | plan.token_terminals) - self._vocab.end_ids
-
-    def _plan_grammar(self, grammar: Grammar, reading: Reading) -> Plan:
-        plan = plan_table(grammar, self._spellings, reading.literals)
-        if reading.close_in_budget:
-            return replace(plan, closes=True)
-        if self._settings.engine == "xgrammar" and (ebnf := plan_ebnf(grammar)):
-            return replace(ebnf, spelled_tokens=plan.spelled_tokens)
-        return plan
 
     def _screened(self, inner: Compiled, plan: Plan) -> Compiled:
         screen, named = self._table(Utf8Screen), self.named_tokens(plan)

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from grammar_guard.constraints.ir import Grammar
+from grammar_guard.constraints.ir import Grammar, Token
 from grammar_guard.matcher.ebnf_text import character_class, literal
 from grammar_guard.matcher.graph import (
     ALT,
-    ANYTHING,
+    CAPPED,
     CHARS,
     LEXEME,
     LOWER_CASE,
@@ -23,6 +23,7 @@ from grammar_guard.matcher.graph import (
     REPEAT,
     SEQ,
     TEXT,
+    TOKEN,
     Graph,
     Part,
     has_words,
@@ -31,6 +32,7 @@ from grammar_guard.matcher.graph import (
 )
 from grammar_guard.matcher.plain import plain_grammar
 from grammar_guard.matcher.protocol import Plan
+from grammar_guard.matcher.tokens import Spellings
 
 _MOST_UNROLLED = 128
 _MOST_INLINED = 200
@@ -42,19 +44,20 @@ _JSON_AHEAD = " (=json)"
 _JSON_RULE = 'json ::= [ \\t\\n\\r,:\\]}{\\["0-9\\-] | "true" | "false" | "null"\n'
 
 
-def plan_ebnf(grammar: Grammar, embedded: bool = False) -> Plan | None:
-    """None if EBNF cannot express it. `embedded` says that other text may follow the grammar's."""
+def plan_ebnf(grammar: Grammar, spellings: Spellings) -> Plan | None:
+    """None if EBNF cannot express it."""
     if (plain := plain_grammar(grammar)) is None:
         return None
     graph = Graph(plain)
-    graph.find_followers(ANYTHING if embedded else 0)
-    return _Writer(graph).write(graph.root)
+    graph.find_followers()
+    return _Writer(graph, spellings).write(graph.root)
 
 
 class _Writer:
     """A `tail` is the EBNF of what follows a part in its rule, and `ahead` the rule's lookahead."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, spellings: Spellings) -> None:
+        self._spellings = spellings
         self._called = _choose_calls(graph)
         self._names: dict[object, str] = {}
         self._pending: list[tuple[str, Part, str, str]] = []
@@ -65,6 +68,9 @@ class _Writer:
         self._add("root", [self._sequence(root, "", _lookahead(root))], "")
         while self._pending:
             name, part, tail, ahead = self._pending.pop()
+            if part.kind is CAPPED:
+                self._add(name + _attributes(part), [self._sequence(part.parts[0], "", "")], "")
+                continue
             options = self._options(name, part, tail, ahead)
             if ahead == _JSON_AHEAD and part in self._called:
                 # In a rule that is nobody's tail, xgrammar may take the lookahead as exact and
@@ -137,6 +143,8 @@ class _Writer:
                     backwards.append(literal(part.value))
             elif kind is CHARS:
                 backwards.append(character_class(part.value))
+            elif kind is TOKEN:
+                backwards.append(self._token(part.value))
             elif kind is SEQ or kind is LEXEME:
                 stack += part.parts
             else:
@@ -144,6 +152,12 @@ class _Writer:
                 write = self._repeat if kind is REPEAT else self._rule
                 backwards = [write(part, tail, ahead)]
         return " ".join(reversed(backwards))
+
+    def _token(self, token: Token) -> str:
+        ids = self._spellings.ids_of(token)
+        if token.negated:
+            return f"ExcludeToken({', '.join(map(str, sorted(ids | self._spellings.end_ids)))})"
+        return f"Token({', '.join(map(str, sorted(ids)))})"
 
     def _repeat(self, part: Part, tail: str, ahead: str) -> str:
         (item,), (low, high) = part.parts, part.value
@@ -168,6 +182,11 @@ class _Writer:
         return tail
 
 
+def _attributes(capped: Part) -> str:
+    counts = zip(("max_tokens", "max_chars"), capped.value, strict=True)
+    return f"[{', '.join(f'{name}={count}' for name, count in counts if count is not None)}]"
+
+
 def _choose_calls(graph: Graph) -> set[Part]:
     """The parts that get a rule of their own."""
     called = set()
@@ -176,7 +195,7 @@ def _choose_calls(graph: Graph) -> set[Part]:
     sizes: dict[Part, int] = {}
     for part in graph.order:
         kind = part.kind
-        if kind is REF:
+        if kind is REF or kind is CAPPED:
             called.add(part)
             continue
         size = 1 + (len(part.value) // 16 if kind is TEXT else 0)

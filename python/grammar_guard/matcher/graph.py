@@ -32,9 +32,11 @@ class Kind(IntEnum):
     LEXEME = auto()
     """A rule that calls no other, such as a JSON string."""
     REF = auto()
+    TOKEN = auto()
+    CAPPED = auto()
 
 
-TEXT, CHARS, SEQ, ALT, REPEAT, LEXEME, REF = Kind
+TEXT, CHARS, SEQ, ALT, REPEAT, LEXEME, REF, TOKEN, CAPPED = Kind
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -43,7 +45,10 @@ class Part:
     parts: tuple[Part, ...] = ()
     """A `REF` has its rule's body here."""
     value: Any = None
-    """The string of a `TEXT`, the ranges of a `CHARS`, the bounds of a `REPEAT`."""
+    """The string of a `TEXT`, the ranges of a `CHARS`, the bounds of a `REPEAT`.
+
+    A `TOKEN` has its node here, and a `CAPPED` its counts of tokens and characters.
+    """
     regular: bool = True
     marked: bool = False
     """Whether it is or holds a `LEXEME`."""
@@ -121,8 +126,7 @@ class Graph:
             else:
                 self.order.append(stack.pop()[0])
 
-    def find_followers(self, after_root: int) -> None:
-        self.root.after = after_root
+    def find_followers(self) -> None:
         pending = [part for part in self.order if part.parts]
         waiting = set(pending)
         while pending:
@@ -154,6 +158,8 @@ class Graph:
                 part = self.make(TEXT, (), node.value)
             elif isinstance(node, ir.Chars):
                 part = self.make(CHARS, (), node.ranges)
+            elif isinstance(node, ir.Token):
+                part = self.make(TOKEN, (), node)
             elif not isinstance(node, ir.Ref):
                 kind, below, value = _shape(node)
                 if not ready:
@@ -202,6 +208,8 @@ def _settle(parts: list[Part]) -> None:
 def _shape(node: ir.Node) -> tuple[Kind, tuple[ir.Node, ...], Any]:
     if isinstance(node, ir.Repeat):
         return REPEAT, (node.item,), (node.low, node.high)
+    if isinstance(node, ir.Capped):
+        return CAPPED, (node.item,), (node.tokens, node.characters)
     return ALT if isinstance(node, ir.Alt) else SEQ, children(node), None
 
 
@@ -220,6 +228,8 @@ def _derive(part: Part) -> None:
         part.first = part.last = part.inside = summarize_ranges(part.value)
         if part.first & LOWER_CASE:
             part.first |= WORD
+    elif kind is TOKEN:
+        part.first = part.last = part.inside = ANYTHING
     elif kind is SEQ:
         part.nullable = True
         for below in parts:

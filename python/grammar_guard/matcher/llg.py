@@ -57,11 +57,6 @@ class LLGuidance:
     def compile(self, plan: Plan) -> _Compiled:
         return _Compiled(self._tokenizer, plan, self._vocab)
 
-    def reads(self, source: str) -> bool:
-        return not LLMatcher.validate_grammar_with_warnings(
-            source, self._tokenizer, limits=_LIMITS
-        )[0]
-
 
 class _Compiled:
     """Holds a parser at the start. Its copies share its lexer, whose states are built on demand."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from grammar_guard_kernel import matcher as kernel
 
 EngineName = Literal["automaton", "xgrammar", "llguidance"]
-Dialect = Literal["table", "ebnf", "lark", "structural_tag"]
+Dialect = Literal["table", "ebnf", "lark"]
 
 Bitmask = NDArray[np.int32]
 """`[rows, words]`, contiguous. Bit `t % 32` of word `t // 32` is set where token `t` is allowed."""

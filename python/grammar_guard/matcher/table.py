@@ -94,7 +94,7 @@ class _Writer:
             return node.options
         if kind is ir.Ref:
             return (self._rules[node.rule],)
-        if kind is ir.Repeat or kind is ir.Lexeme:
+        if kind is ir.Repeat or kind is ir.Capped:
             return (node.item,)
         if kind is ir.Members:
             return (node.separator, *node.items)
@@ -126,7 +126,7 @@ class _Writer:
         elif kind is ir.Token:
             words.append(_TOKENS)
             self.terminals[len(words)] = node
-        elif kind is ir.Lexeme:
+        elif kind is ir.Capped:  # xgrammar runs a grammar with a cap.
             return rows[0]
         else:
             return self._text_row(node.value if kind is ir.Text else "")

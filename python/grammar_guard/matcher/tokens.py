@@ -35,6 +35,7 @@ class Spellings:
     """Finds the tokens that a constraint names."""
 
     def __init__(self, vocab: Vocabulary) -> None:
+        self.end_ids = vocab.end_ids
         self._vocab = vocab
         self._ids = {vocab.pieces[token]: token for token in vocab.control - vocab.end_ids}
         self._lengths: dict[bytes, set[int]] = {}

@@ -38,39 +38,21 @@ class XGrammar:
     def compile(self, plan: Plan) -> _Compiled:
         compiler = self._uncached if _FRAIL_CACHE and _confuses_cache(plan) else self._cached
         try:
-            if plan.dialect == "structural_tag":
-                # The public method parses the tag again in Python, holding the GIL.
-                handle = compiler._handle.compile_structural_tag(plan.source)
-                grammar = xgrammar.CompiledGrammar._create_from_handle(handle)
-            elif plan.dialect == "lark":
-                grammar = compiler.compile_lark(plan.source)
-            else:
-                grammar = compiler.compile_grammar(plan.source)
+            grammar = compiler.compile_grammar(plan.source)
         except RuntimeError as error:
-            raise refusal(error) from None
+            raise _refusal(error) from None
         return _Compiled(grammar, plan, self._vocab, self._words)
 
-    def parse(self, source: str, lark: bool) -> str:
-        """The grammar in the plain EBNF that xgrammar prints."""
-        try:
-            if lark:
-                return str(xgrammar.Grammar.from_lark(source, tokenizer_info=self._info))
-            return str(xgrammar.Grammar.from_ebnf(source))
-        except RuntimeError as error:
-            raise refusal(error) from None
 
-
-def refusal(error: Exception) -> GuardError:
+def _refusal(error: Exception) -> GuardError:
     """The first line of xgrammar's message: later ones quote the grammar."""
     line = _NOISE.sub("", str(error)).strip().partition("\n")[0]
     return GuardError(Cause.INVALID_CONSTRAINT, line if len(line) <= 200 else line[:200] + "...")
 
 
 def _confuses_cache(plan: Plan) -> bool:
-    """Older releases take rules for equal that differ only in token ids, or beyond a cycle."""
-    if plan.dialect == "structural_tag":
-        return plan.has_cycle or "token" in plan.source.lower()
-    return plan.has_cycle or plan.takes_any_bytes
+    """Older releases take rules for equal that differ only in tokens or caps, or beyond a cycle."""
+    return plan.has_cycle or "Token(" in plan.source or "[max_" in plan.source
 
 
 def _separators(pieces: list[bytes]) -> list[bytes]:

@@ -26,6 +26,7 @@ from grammar_guard_kernel.matcher import TooMuchWork
 _USUAL = (
     Constraint("regex", r"(?i)a\w+\s\D\S\p{L}.{1,100}"),
     Constraint("ebnf", 'root ::= "a"'),
+    Constraint("ebnf", "start: ESCAPED_STRING\n%import common (ESCAPED_STRING, WS)\n%ignore WS"),
     Constraint("json_schema", r'{"type": "string", "pattern": "^\\w\\S+$", "maxLength": 99}'),
 )
 

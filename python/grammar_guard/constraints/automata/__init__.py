@@ -3,7 +3,12 @@
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa, complement, difference, intersection
 from grammar_guard.constraints.automata.expression import to_node
-from grammar_guard.constraints.automata.nfa import share_a_string, shortest_shared, to_dfa
+from grammar_guard.constraints.automata.nfa import (
+    may_share,
+    share_a_string,
+    shortest_shared,
+    to_dfa,
+)
 
 __all__ = [
     "Budget",
@@ -12,6 +17,7 @@ __all__ = [
     "complement",
     "difference",
     "intersection",
+    "may_share",
     "share_a_string",
     "shortest_shared",
     "to_dfa",

@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import ge
 
+from grammar_guard import limits
 from grammar_guard.constraints.automata.alphabet import Alphabet
-from grammar_guard.constraints.automata.budget import Budget
+from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa, explore, intersection
 from grammar_guard.constraints.build import NOTHING, Ranges, holds
-from grammar_guard.constraints.ir import Alt, Both, Chars, Lexeme, Node, Ref, Repeat, Seq, Text
+from grammar_guard.constraints.ir import Alt, Both, Chars, Node, Ref, Repeat, Seq, Text
 from grammar_guard.constraints.walk import postorder
 
 
@@ -49,8 +50,6 @@ class Nfa:
             return self.state(*[self.add(option, then) for option in node.options])
         if isinstance(node, Repeat):
             return self._repeat(node, then)
-        if isinstance(node, Lexeme):
-            return self.add(node.item, then)
         if isinstance(node, Ref):
             start = self.state()
             self.calls[start] = (node.rule, then)
@@ -195,6 +194,14 @@ def shortest_shared(nodes: Sequence[Node], budget: Budget, unless: Node = NOTHIN
                     lengths[state] = lengths[source] + 1
                     pending.append(state)
     return None
+
+
+def may_share(*nodes: Node) -> bool:
+    """False only if a short search shows that no string matches all the nodes."""
+    try:
+        return share_a_string(nodes, Budget(limits.QUICK_STEPS))
+    except TooLarge:
+        return True
 
 
 def _sets(nodes: Iterable[Node], budget: Budget) -> Iterator[Ranges]:

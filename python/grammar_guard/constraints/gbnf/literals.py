@@ -1,12 +1,12 @@
-"""The strings and character classes of GBNF."""
+"""The strings, character classes and tokens of GBNF."""
 
 from __future__ import annotations
 
 import re
 
 from grammar_guard.constraints.build import SURROGATE, chars, complement, union
-from grammar_guard.constraints.ir import Node, Text
-from grammar_guard.constraints.places import excerpt
+from grammar_guard.constraints.ir import Node, Text, Token
+from grammar_guard.constraints.places import Malformed, excerpt
 
 _NAMED = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
 _ESCAPE = r"\\(?:x\h\h?|u[dD][89abAB]\h{2}\\u[dD][c-fC-F]\h{2}|u\h{4}|U\h{8}|.)"
@@ -14,12 +14,7 @@ _IN_STRING = re.compile(_ESCAPE.replace(r"\h", "[0-9a-fA-F]"), re.DOTALL)
 # `\x` takes two digits in llama.cpp and any number in xgrammar. In a class, four or more are
 # surely one character, as in `[\x4e00-\x9fa5]`.
 _IN_CLASS = re.compile(rf"\\x(?:10|[0-9a-fA-F])?[0-9a-fA-F]{{4}}|{_IN_STRING.pattern}|.", re.DOTALL)
-
-
-class Malformed(Exception):
-    def __init__(self, cause: str, position: int) -> None:
-        self.cause = cause
-        self.position = position
+_IDS = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
 
 
 def read_string(source: str, start: int) -> Node:
@@ -47,6 +42,22 @@ def read_class(source: str, start: int) -> Node:
         ranges.append((low, high))
         index += width
     return chars(complement(union(ranges)) if negated else ranges)
+
+
+def read_token(source: str, start: int) -> Token:
+    """`<name>` or `<[7,10-12]>`. Any other token is `!<...>` in GBNF, and `<[^...]>` in Lark."""
+    negated, source = source.startswith(("!", "<[^")), source.removeprefix("!")
+    if not (source.startswith("<[") and source.endswith("]>")):
+        return Token(names=(source,), negated=negated)
+    if source[2:-2] == "*":
+        return Token(negated=not negated)
+    ranges = []
+    for each in source[2:-2].removeprefix("^").split(","):
+        found = _IDS.fullmatch(each)
+        if found is None or int(found[2] or found[1]) < int(found[1]):
+            raise Malformed("token ids are written as in <[7,10-12]>", start)
+        ranges.append((int(found[1]), int(found[2] or found[1])))
+    return Token(ranges=tuple(ranges), negated=negated)
 
 
 def _character(found: re.Match[str], start: int) -> str:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from grammar_guard.constraints.build import ANY_CHAR, alt, as_ranges, optional, repeat, seq
-from grammar_guard.constraints.gbnf.literals import Malformed, read_class, read_string
-from grammar_guard.constraints.ir import Node, Ref, Seq
+from grammar_guard.constraints.build import ANY_CHAR, alt, as_ranges, repeat, seq
+from grammar_guard.constraints.dead_rules import Origin
+from grammar_guard.constraints.gbnf.attributes import with_attributes
+from grammar_guard.constraints.gbnf.literals import read_class, read_string, read_token
+from grammar_guard.constraints.gbnf.macros import MACROS, Macros
+from grammar_guard.constraints.ir import Grammar, Node, Ref, Seq, Text
 from grammar_guard.constraints.limits import too_deep, too_large
-from grammar_guard.constraints.places import excerpt, line_and_column
+from grammar_guard.constraints.places import Malformed, excerpt, line_and_column
+from grammar_guard.constraints.schema.rules import Rules
+from grammar_guard.constraints.walk import refs, rule_order
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 
@@ -30,7 +35,6 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _SUFFIXES = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_MACROS = {"TagDispatch", "TokenTagDispatch", "Token", "ExcludeToken", "Regex", "Substring"}
 _UNEXPECTED = {
     '"': "a string that is never closed",
     "[": "a character class that is never closed",
@@ -40,19 +44,11 @@ _UNEXPECTED = {
 }
 
 
-@dataclass
-class Rule:
-    name: str
-    position: int
-    """Of its definition or, while it has none, of its first use."""
-    body: Node | None = None
-
-
-@dataclass
-class Parsed:
-    rules: list[Rule] = field(default_factory=lambda: [Rule("root", 0)])
-    native: bool = False
-    """Whether it uses xgrammar's macros or attributes. Then only the links between rules hold."""
+class Parsed(NamedTuple):
+    grammar: Grammar
+    origins: dict[int, Origin]
+    """Where each named rule is defined."""
+    literals: tuple[str, ...]
 
 
 def parse(text: str, settings: Settings) -> Parsed:
@@ -61,10 +57,7 @@ def parse(text: str, settings: Settings) -> Parsed:
         return parser.grammar()
     except Malformed as error:
         # llama.cpp lets a literal span lines, but if things then go wrong, a quote was left out.
-        fault = parser.runaway or error
-        place = line_and_column(text, fault.position)
-        detail = f"the grammar is malformed at {place}: {fault.cause}"
-        raise GuardError(Cause.INVALID_CONSTRAINT, detail) from None
+        raise (parser.runaway or error).refusal(text) from None
 
 
 class _Parser:
@@ -72,8 +65,12 @@ class _Parser:
         self.runaway: Malformed | None = None
         self._text = text
         self._settings = settings
-        self._parsed = Parsed()
-        self._refs = {"root": Ref(0)}
+        self._rules = Rules()
+        self._macros = Macros(self._rules, settings)
+        self._refs = {"root": (self._rules.reserve(), 0)}
+        """Each with the position of its first use."""
+        self._origins: dict[int, Origin] = {}
+        self._attributes: dict[int, str] = {}
         self._literals: dict[str, Node] = {}
         self._items_left = settings.max_grammar_nodes
         self._tokens = _TOKEN.finditer(text)
@@ -82,13 +79,16 @@ class _Parser:
     def grammar(self) -> Parsed:
         while self._kind != "end":
             self._rule()
-        root, *others = self._parsed.rules
-        if root.body is None:
+        if 0 not in self._origins:
             raise GuardError(Cause.INVALID_CONSTRAINT, 'the grammar has no rule named "root"')
-        for rule in others:
-            if rule.body is None:
-                raise Malformed(f'rule "{excerpt(rule.name)}" is not defined', rule.position)
-        return self._parsed
+        for name, (ref, position) in self._refs.items():
+            if ref.rule not in self._origins:
+                raise Malformed(f'rule "{excerpt(name)}" is not defined', position)
+        bodies = self._rules.bodies
+        for rule in rule_order(list(map(refs, bodies))) if self._attributes else ():
+            if source := self._attributes.get(rule):
+                bodies[rule] = with_attributes(bodies, rule, source, self._origins[rule].position)
+        return Parsed(Grammar(tuple(bodies)), self._origins, tuple(self._macros.literals))
 
     def _advance(self) -> None:
         self._token = next(self._tokens)
@@ -98,19 +98,20 @@ class _Parser:
 
     def _rule(self) -> None:
         if self._kind != "head":
-            if self._parsed.rules == Parsed().rules:
+            if not self._origins:
                 raise Malformed('expected a rule, such as root ::= "yes" | "no"', self._position)
             raise self._unexpected()
         gap = self._text[self._token.start() : self._position]
         if self._token.start() and "\n" not in gap and "\r" not in gap:
             raise Malformed("a rule must start on a new line", self._position)
-        rule = self._parsed.rules[self._ref(self._token["defined"]).rule]
-        if rule.body is not None:
-            raise Malformed(f'rule "{excerpt(rule.name)}" is defined twice', self._position)
-        rule.position = self._position
-        self._parsed.native |= self._token["attributes"] is not None
+        rule = self._ref(name := self._token["defined"]).rule
+        if rule in self._origins:
+            raise Malformed(f'rule "{excerpt(name)}" is defined twice', self._position)
+        self._origins[rule] = Origin(name, self._text, self._position)
+        if attributes := self._token["attributes"]:
+            self._attributes[rule] = attributes.strip()[1:-1]
         self._advance()
-        rule.body = self._choice(0)
+        self._rules.bodies[rule] = self._choice(0)
         if self._source == "(=":
             # It tells xgrammar what follows the rule, to save work. It is no part of the language.
             self._group(0)
@@ -139,7 +140,7 @@ class _Parser:
             return self._group(depth)
         node: Node
         if self._kind == "name":
-            if self._source in _MACROS and self._is_call():
+            if self._source in MACROS and self._is_followed_by("("):
                 return self._macro(depth)
             node = self._ref(self._source)
         elif self._kind in ("string", "set"):
@@ -147,9 +148,7 @@ class _Parser:
         elif self._source == ".":
             node = ANY_CHAR
         elif self._kind == "token":
-            place = line_and_column(self._text, self._position)
-            detail = f"the grammar names a token at {place}; write its text in double quotes"
-            raise GuardError(Cause.UNSUPPORTED, detail)
+            node = read_token(self._source, self._position)
         else:
             return None
         self._advance()
@@ -160,32 +159,61 @@ class _Parser:
         self._check_depth(depth + 1)
         self._advance()
         node = self._choice(depth + 1)
-        if self._kind in ("end", "head"):
-            raise Malformed("a parenthesis that is never closed", opened)
         if self._source != ")":
-            raise self._unexpected()
+            raise self._unclosed(opened)
         self._advance()
         return node
 
-    def _is_call(self) -> bool:
+    def _is_followed_by(self, mark: str) -> bool:
         following = _TOKEN.match(self._text, self._token.end())
-        return following is not None and following["mark"] == "("
+        return following is not None and following["mark"] == mark
 
     def _macro(self, depth: int) -> Node:
-        """Skips the arguments, which are xgrammar's to judge, but for the rules that they name."""
-        self._parsed.native = True
-        opened, level, previous = self._position, 0, ""
-        links = []
-        while level or previous != ")":
-            if self._kind == "name" and previous == "," and level == 2 and _is_rule(self._source):
-                links.append(optional(self._ref(self._source)))
-            previous = self._source
+        name, position = self._source, self._position
+        self._advance()
+        values, named = self._arguments(depth, position)
+        return self._macros.node(name, values, named, position)
+
+    def _arguments(self, depth: int, opened: int) -> tuple[list[Any], dict[str, Any]]:
+        """From an opening parenthesis to its match."""
+        self._check_depth(depth + 1)
+        values: list[Any] = []
+        named: dict[str, Any] = {}
+        while self._source != ")":
             self._advance()
-            level += (previous == "(") - (previous == ")")
-            self._check_depth(depth + level)
-            if self._kind in ("end", "head") and (level or previous != ")"):
-                raise Malformed("a parenthesis that is never closed", opened)
-        return seq(ANY_CHAR, *links)
+            if self._kind == "name" and self._is_followed_by("="):
+                key = self._source
+                self._advance()
+                self._advance()
+                named[key] = self._argument(depth, opened)
+            elif self._source != ")":
+                values.append(self._argument(depth, opened))
+            if self._source not in (",", ")"):
+                raise self._unclosed(opened)
+        self._advance()
+        return values, named
+
+    def _argument(self, depth: int, opened: int) -> Any:
+        value: Any
+        if self._source == "(":
+            return tuple(self._arguments(depth + 1, opened)[0])
+        if self._kind == "string" and isinstance(literal := self._literal(), Text):
+            value = literal.value
+        elif self._kind != "name":
+            raise self._unclosed(opened)
+        elif self._source in ("true", "false"):
+            value = self._source == "true"
+        elif re.fullmatch("[0-9]{1,10}", self._source):
+            value = int(self._source)
+        else:
+            value = self._ref(self._source)
+        self._advance()
+        return value
+
+    def _unclosed(self, opened: int) -> Malformed:
+        if self._kind in ("end", "head"):
+            return Malformed("a parenthesis that is never closed", opened)
+        return self._unexpected()
 
     def _literal(self) -> Node:
         if self._source not in self._literals:
@@ -209,9 +237,8 @@ class _Parser:
 
     def _ref(self, name: str) -> Ref:
         if name not in self._refs:
-            self._refs[name] = Ref(len(self._refs))
-            self._parsed.rules.append(Rule(name, self._position))
-        return self._refs[name]
+            self._refs[name] = self._rules.reserve(), self._position
+        return self._refs[name][0]
 
     def _check_depth(self, depth: int) -> None:
         if depth > self._settings.max_depth:
@@ -235,7 +262,3 @@ def _choice_of(options: list[Node]) -> Node:
             case _:
                 others.append(option)
     return alt(*others, *(seq(alt(*firsts), rule) for rule, firsts in steps.items()))
-
-
-def _is_rule(argument: str) -> bool:
-    return argument not in ("true", "false") and not argument.lstrip("-").isdigit()

@@ -5,64 +5,84 @@ from __future__ import annotations
 import re
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
+from grammar_guard import limits
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata import Budget
-from grammar_guard.constraints.build import is_nothing, lexeme
+from grammar_guard.constraints.build import NOTHING, is_nothing
 from grammar_guard.constraints.forms import Reading
 from grammar_guard.constraints.ir import Grammar, Node
 from grammar_guard.constraints.limits import too_large
 from grammar_guard.constraints.regex.classes import PATTERN, REGEX, Dialect
 from grammar_guard.constraints.regex.edges import anchor
+from grammar_guard.constraints.regex.lazy import stop_early
 from grammar_guard.constraints.regex.looks import Resolver
 from grammar_guard.constraints.regex.syntax import parse
 from grammar_guard.constraints.regex.translate import Translator
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 
-__all__ = ["pattern_node", "read_regex"]
+__all__ = ["pattern_node", "read_regex", "read_terminal"]
 
 _AUTOMATON_STEPS = 1_500_000
 
 
 def read_regex(text: str, settings: Settings) -> Reading:
     """A reply satisfies the reading only if it satisfies Python's `re.fullmatch`."""
-    source, node, inexact = _read(text, REGEX, settings)
-    if is_nothing(node):
+    reading = _reading(text, settings, stops_early=False)
+    if reading.form == Grammar((NOTHING,)):
         raise GuardError(Cause.UNSATISFIABLE, "the regex can match nothing")
-    grammar = Grammar((lexeme(node),))
-    if not inexact:
-        return Reading(grammar)
-    check = _FullMatch(source, " or ".join(inexact))
+    return reading
+
+
+def read_terminal(text: str, settings: Settings) -> Reading:
+    """A regex in a lexer's sense: a lazy one ends at its first match. It may match nothing."""
+    read = _kept_reading if len(text) <= limits.KEPT_PATTERN_LENGTH else _reading
+    return read(text, settings, stops_early=True)
+
+
+def _reading(text: str, settings: Settings, stops_early: bool) -> Reading:
+    source, written = parse(text, settings)
+    tree = stop_early(written) if stops_early else written
+    node, inexact = _node(tree, REGEX, settings)
+    if not inexact or is_nothing(node):
+        return Reading(Grammar((node,)))
+    check = _WholeMatch(source, " or ".join(inexact), is_lazy=tree is not written)
     check.compile()
-    return Reading(grammar, check, tuple(f"{kind} in the regex" for kind in inexact))
+    return Reading(Grammar((node,)), check, tuple(f"{kind} in the regex" for kind in inexact))
+
+
+_kept_reading = lru_cache(maxsize=limits.KEPT_NODES)(_reading)
 
 
 def pattern_node(pattern: str, settings: Settings) -> tuple[Node, bool]:
     """The strings in which both ECMA-262 and Python find the pattern, and whether that is exact.
 
-    If not, the node is a superset. It has no `Ref` or `Lexeme`, may hold a `Both`, and is
+    If not, the node is a superset. It has no `Ref`, may hold a `Both`, and is
     `NOTHING` for a pattern that no string matches.
     """
-    _, node, inexact = _read(pattern, PATTERN, settings)
+    node, inexact = _node(parse(pattern, settings)[1], PATTERN, settings)
     return node, not inexact or is_nothing(node)
 
 
-def _read(text: str, dialect: Dialect, settings: Settings) -> tuple[str, Node, list[str]]:
-    source, tree = parse(text, settings)
+def _node(tree: Any, dialect: Dialect, settings: Settings) -> tuple[Node, list[str]]:
+    """With the kinds of syntax for which it is only a superset."""
     translator = Translator(dialect, settings)
     node = translator.translate(tree)
     if walk.size(node) > settings.max_grammar_nodes:
         raise too_large(settings)
     resolver = Resolver(translator.looks, Budget(_AUTOMATON_STEPS))
     node = resolver.resolve(anchor(node, dialect.searches))
-    return source, node, [*translator.inexact, *([] if resolver.exact else ["lookaround"])]
+    return node, [*translator.inexact, *([] if resolver.exact else ["lookaround"])]
 
 
 @dataclass(frozen=True)
-class _FullMatch:
+class _WholeMatch:
     source: str
     rules: str
+    is_lazy: bool
 
     def compile(self) -> re.Pattern[str]:
         try:
@@ -74,5 +94,6 @@ class _FullMatch:
             ) from None
 
     def __call__(self, reply: str) -> None:
-        if self.compile().fullmatch(reply) is None:
+        found = self.compile().match(reply) if self.is_lazy else self.compile().fullmatch(reply)
+        if found is None or found.end() < len(reply):
             raise GuardError(Cause.FINAL_CHECK, f"the reply breaks a {self.rules} in the regex")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from grammar_guard.constraints import walk
 from grammar_guard.constraints.build import NOTHING, is_nothing
-from grammar_guard.constraints.ir import Node, Ref, Text
+from grammar_guard.constraints.ir import Grammar, Node, Ref, Text
+from grammar_guard.constraints.survey import findings
 
 
 class Rules:
@@ -25,6 +27,22 @@ class Rules:
             return body
         self.bodies.append(body)
         return Ref(len(self.bodies) - 1)
+
+    def include(self, grammar: Grammar) -> Ref:
+        """Adds another grammar's rules, and gives its root."""
+        offset = len(self.bodies)
+
+        moved: dict[int, Node] = {}
+
+        def move(node: Node) -> Node:
+            if isinstance(node, Ref):
+                return Ref(node.rule + offset)
+            if findings(node)[-1] and id(node) not in moved:
+                moved[id(node)] = walk.rebuild(node, [move(each) for each in walk.children(node)])
+            return moved.get(id(node), node)
+
+        self.bodies += map(move, grammar.rules)
+        return Ref(offset)
 
     def shared(self, body: Node) -> Node:
         """Like `add`, with one rule for equal bodies. It hashes the body, so that must be small."""

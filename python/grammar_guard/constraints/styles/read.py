@@ -14,12 +14,12 @@ from itertools import islice
 from typing import Any
 
 from grammar_guard import limits
+from grammar_guard.constraints import free_text
 from grammar_guard.constraints.forms import FinalCheck, JsonStyle
 from grammar_guard.constraints.schema.check import DECODER, Checker
 from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String
 from grammar_guard.constraints.styles.embedded import Embedded, by_kind
 from grammar_guard.constraints.styles.table import KINDS, PLAIN_KEY, Pair, Style
-from grammar_guard.constraints.tags.free_text import first_end
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 
@@ -166,7 +166,7 @@ class _Styled:
         reply, quote, stop = self._reply, self._style.quote, self._style.string_end
         if closing is None and not quote:
             stops = () if may_hold_stop else (stop, *self._reader.embedded.ends)
-            ends = range(at, first_end(stops, reply, at))
+            ends = range(at, free_text.first_end(stops, reply, at))
             # It most likely ends just before a marker.
             likely = [end for end in ends[-100:] if reply.startswith(stops, end)]
             yield from ((reply[at:end], end) for end in dict.fromkeys([*likely, *reversed(ends)]))

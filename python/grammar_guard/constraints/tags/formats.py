@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from grammar_guard.constraints.build import SURROGATE
 from grammar_guard.constraints.schema.source import child, load, shown
+from grammar_guard.constraints.styles.table import STYLES
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
-_STYLES = (
-    "json",
-    "qwen_xml",
-    "minimax_xml",
-    "minimax_m3_xml",
-    "deepseek_xml",
-    "glm_xml",
-    "cohere_xml",
-    "kimi_k3_xml",
-    "deepseek_v4_1_xml",
-    "gemma",
-)
 _LARGEST_COUNT = 2**31 - 1
 
 # Each type's fields and their kinds; "?" marks one that may be left out.
@@ -70,16 +59,6 @@ class Format:
     pointer: str
     fields: dict[str, Any]
     schema_pointer: str = ""
-
-    def walk(self) -> Iterator[Format]:
-        pending: list[Any] = [self]
-        while pending:
-            value = pending.pop()
-            if isinstance(value, Format):
-                yield value
-                pending += [v for k, v in reversed(value.fields.items()) if k != "json_schema"]
-            elif isinstance(value, list):
-                pending += reversed(value)
 
 
 def read_format(text: str, settings: Settings) -> Format:
@@ -204,7 +183,7 @@ class _Reader:
         return -1 if value == -1 else self.count(value, pointer)
 
     def style(self, value: Any, pointer: str) -> str:
-        return _among(value, pointer, _STYLES)
+        return _among(value, pointer, tuple(STYLES))
 
     def syntax(self, value: Any, pointer: str) -> str:
         return _among(value, pointer, ("ebnf", "lark"))

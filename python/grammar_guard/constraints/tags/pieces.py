@@ -1,98 +1,66 @@
-"""Reads the schemas, regexes and grammars inside a structural tag."""
+"""The schemas, regexes and grammars inside a structural tag."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from decimal import Decimal
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from grammar_guard.constraints import gbnf, regex
-from grammar_guard.constraints.build import alt
-from grammar_guard.constraints.forms import JsonStyle, NativeGrammar, Reading
-from grammar_guard.constraints.ir import Grammar
-from grammar_guard.constraints.schema.document import Document
-from grammar_guard.constraints.schema.layout import longest_whitespace
-from grammar_guard.constraints.schema.model import term_of
-from grammar_guard.constraints.schema.objects import object_node
-from grammar_guard.constraints.schema.shapes import Object
-from grammar_guard.constraints.schema.source import child, place, shown
-from grammar_guard.constraints.schema.writer import Writer
+from grammar_guard.constraints import gbnf, lark, regex
+from grammar_guard.constraints.assembly import Assembly, Languages
+from grammar_guard.constraints.free_text import Markers
+from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.schema.source import child, refuse, shown
+from grammar_guard.constraints.styles.embedded import Embedded
 from grammar_guard.constraints.tags.formats import Format
-from grammar_guard.constraints.tags.parameters import DIALECTS, Parameters
 from grammar_guard.errors import GuardError
-from grammar_guard.settings import Settings
 
-PIECES = ("json_schema", "regex", "grammar")
+GRAMMAR_KEYWORD = "x-grammar"
+"""`{"syntax": "regex" or "lark", "definition": ...}`: what a custom tool's input must follow.
 
-
-class Piece(NamedTuple):
-    form: Grammar | dict[str, Any]
-    """A format for xgrammar to read itself, where no grammar can be written."""
-    deferred: tuple[str, ...] = ()
+It is read in the schema of a root string, or of a string that is a property of the root.
+"""
+_FIELDS = {"regex": "pattern", "lark": "grammar"}
 
 
-def read_piece(format: Format, style: JsonStyle, settings: Settings, textual: bool) -> Piece:
-    """`textual`: the whole tag can go to llguidance, which is quick in a parameter's free text."""
-    if format.type == "json_schema":
-        if "max_whitespace_cnt" in format.fields:
-            style = replace(style, max_whitespace=format.fields["max_whitespace_cnt"])
-        return _read_schema(format, style, settings, textual)
-    reading = read_language(format, settings)
-    deferred = tuple(f"{rule} at {shown(format.pointer)}" for rule in reading.deferred)
-    if isinstance(reading.form, Grammar):
-        return Piece(reading.form, deferred)
-    native = {"type": "grammar", "grammar": format.fields["grammar"]}
-    is_lark = isinstance(reading.form, NativeGrammar) and reading.form.dialect == "lark"
-    return Piece(native | {"syntax": "lark"} if is_lark else native, deferred)
-
-
-def read_language(format: Format, settings: Settings) -> Reading:
-    """Reads a regex or a grammar."""
-    field = "pattern" if format.type == "regex" else "grammar"
-    with _placed(child(format.pointer, field)):
-        if format.type == "regex":
-            return regex.read_regex(format.fields[field], settings)
-        return gbnf.read_grammar(format.fields[field], settings)
-
-
-def read_document(format: Format, settings: Settings) -> Document:
-    return Document(format.fields["json_schema"], format.schema_pointer, settings)
-
-
-def _read_schema(format: Format, style: JsonStyle, settings: Settings, textual: bool) -> Piece:
-    fields, root = format.fields, read_document(format, settings).root
-    name = fields.get("style", "json")
-    writer = Writer(style, settings, any_order=fields.get("any_order", False))
-    objects = [shape for shape in writer.solver.shapes(term_of(root)) if isinstance(shape, Object)]
-    if name == "json" and not fields.get("excludes"):
-        return Piece(writer.grammar(root), tuple(writer.deferred))
-    if name in DIALECTS and objects and textual and not fields.get("excludes"):
-        syntax = Parameters(writer, DIALECTS[name])
-        writer.defer(*(rule for shape in objects for rule in shape.loose))
-        start = alt(*(object_node(shape, root.pointer, syntax) for shape in objects))
-        return Piece(writer.grammar(root, start), tuple(writer.deferred))
-    writer.grammar(root)  # Refuses what is malformed or matches nothing.
-    native = {
-        "type": "json_schema",
-        **fields,
-        "json_schema": json.loads(json.dumps(fields["json_schema"], default=_plain_number)),
-        "max_whitespace_cnt": max(longest_whitespace(style, settings), 1),
+def embedded_schema(format: Format, ends: Markers) -> tuple[Embedded, Languages]:
+    fields, pointer = format.fields, format.schema_pointer
+    schema, style = fields["json_schema"], fields.get("style", "json")
+    embedded = Embedded(
+        schema,
+        pointer,
+        style,
+        fields.get("any_order", False),
+        fields.get("max_whitespace_cnt"),
+        tuple(fields.get("excludes", ())),
+        () if style == "json" else ends,
+    )
+    places: dict[str | None, tuple[Any, str]] = {None: (schema, pointer)}
+    if isinstance(schema, dict) and isinstance(properties := schema.get("properties"), dict):
+        inside = child(pointer, "properties")
+        places.update((key, (each, child(inside, key))) for key, each in properties.items())
+    return embedded, {
+        key: _string_language(each, place)
+        for key, (each, place) in places.items()
+        if isinstance(each, dict) and each.get("type") == "string" and GRAMMAR_KEYWORD in each
     }
-    is_checked = name == "json" or (name in DIALECTS and bool(objects))
-    return Piece(native, (place(f"the {name} schema", root.pointer),) if is_checked else ())
 
 
-def _plain_number(value: Decimal) -> float | None:
-    return float(value) if value.is_finite() else None
+def _string_language(schema: dict[str, Any], pointer: str) -> partial[Node]:
+    match schema[GRAMMAR_KEYWORD]:
+        case {"syntax": "regex" | "lark" as syntax, "definition": str(definition)}:
+            return partial(language, _FIELDS[syntax], definition, child(pointer, GRAMMAR_KEYWORD))
+    refuse(GRAMMAR_KEYWORD, pointer, "needs a syntax, regex or lark, and a definition")
 
 
-@contextmanager
-def _placed(pointer: str) -> Iterator[None]:
+def language(field: str, source: str, pointer: str, assembly: Assembly) -> Node:
+    """`field` is `pattern` for a regex, and `grammar` for Lark or GBNF."""
+    settings, place = assembly.settings, shown(pointer)
     try:
-        yield
+        if field == "pattern":
+            return assembly.part(regex.read_regex(source, settings), place)
+        if lark.is_lark(source):
+            return lark.assemble_lark(source, assembly)
+        return assembly.part(gbnf.read_gbnf(source, settings), place)
     except GuardError as error:
-        detail = f"in the structural tag at {shown(pointer)}: {error.detail}"
+        detail = f"in the structural tag at {place}: {error.detail}"
         raise GuardError(error.cause, detail) from None

@@ -1,132 +1,139 @@
-"""The structure of a format as grammar rules, around leaves that the caller supplies."""
+"""From a format to a node of an `Assembly`."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+from grammar_guard.constraints import free_text
+from grammar_guard.constraints.assembly import Assembly
 from grammar_guard.constraints.build import EMPTY, alt, optional, repeat, seq, text
-from grammar_guard.constraints.ir import Node
+from grammar_guard.constraints.free_text import Markers
+from grammar_guard.constraints.ir import Node, Token
 from grammar_guard.constraints.schema.layout import series
-from grammar_guard.constraints.schema.rules import Rules
-from grammar_guard.constraints.tags.formats import Format
+from grammar_guard.constraints.tags.formats import Format, read_format
+from grammar_guard.constraints.tags.pieces import embedded_schema, language
 
-Markers = tuple[str, ...]
 _REPEATS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 
+Name = int | str
+"""A token's id or its text."""
 
-class Structure(ABC):
-    """As in xgrammar, free text inside a tag cannot hold the nearest enclosing tag's end."""
 
-    def __init__(self) -> None:
-        self.rules = Rules()
+class _Ends(NamedTuple):
+    """Those of the nearest tag around a format. As in xgrammar, free text cannot hold them."""
 
-    @abstractmethod
-    def piece(self, format: Format) -> Node:
-        """A schema, a regex or a grammar."""
+    texts: Markers = ()
+    tokens: tuple[Name, ...] = ()
 
-    @abstractmethod
-    def free(self, markers: Markers) -> Node:
-        """Any text without these."""
 
-    @abstractmethod
-    def until(self, trigger: str, markers: Markers) -> Node:
-        """Free text, then the trigger."""
+def assemble_tag(source: str, assembly: Assembly) -> Node:
+    return _Structure(assembly).node(read_format(source, assembly.settings), _Ends())
 
-    @abstractmethod
-    def token(self, token: int | str | None) -> str | Node:
-        """A token's text if it is known, or else a node for it. None is any token."""
 
-    def node(self, format: Format, ends: Markers = ()) -> Node:
-        kind, fields = format.type, format.fields
-        if kind == "const_string":
-            return text(fields["value"])
-        if kind in ("sequence", "or"):
-            elements = (self.node(element, ends) for element in fields["elements"])
-            return seq(*elements) if kind == "sequence" else self.rules.add(alt(*elements))
-        if kind == "tag":
-            return seq(self._marker(fields["begin"]), self._rest_of_tag(format))
-        if kind in _REPEATS:
-            return repeat(self.node(fields["content"], ends), *_REPEATS[kind])
-        if kind == "repeat":
-            most = None if fields["max"] < 0 else fields["max"]
-            return repeat(self.node(fields["content"], ends), fields["min"], most)
-        if kind == "tags_with_separator":
-            tag = self.rules.add(alt(*map(self.node, fields["tags"])))
-            tags = series(
-                tag, text(fields["separator"]), 1, 1 if fields.get("stop_after_first") else None
-            )
-            return tags if fields.get("at_least_one") else optional(tags)
-        if kind in ("any_text", "any_tokens"):
-            return self.free((*self._excluded(fields), *ends))
-        if kind in ("token", "exclude_token"):
-            return self._literal(self.token(fields.get("token")))
-        if kind in ("triggered_tags", "token_triggered_tags"):
-            return self._triggered(fields, ends)
-        if kind in ("dispatch", "token_dispatch"):
-            return self._dispatch(format, ends)
-        return self.piece(format)
+class _Structure:
+    def __init__(self, assembly: Assembly) -> None:
+        self._assembly = assembly
+        self._rules = assembly.rules
 
-    def _literal(self, marker: str | Node) -> Node:
-        return text(marker) if isinstance(marker, str) else marker
-
-    def _spelling(self, marker: str | Format) -> str | Node:
-        return marker if isinstance(marker, str) else self.token(marker.fields["token"])
+    def node(self, format: Format, ends: _Ends) -> Node:
+        kind, fields, assembly = format.type, format.fields, self._assembly
+        match kind:
+            case "const_string":
+                return text(fields["value"])
+            case "sequence":
+                return seq(*[self.node(element, ends) for element in fields["elements"]])
+            case "or":
+                return self._rules.add(alt(*[self.node(each, ends) for each in fields["elements"]]))
+            case "tag":
+                return seq(self._marker(fields["begin"]), self._rest_of_tag(format))
+            case "optional" | "star" | "plus":
+                return repeat(self.node(fields["content"], ends), *_REPEATS[kind])
+            case "repeat":
+                most = None if fields["max"] < 0 else fields["max"]
+                return repeat(self.node(fields["content"], ends), fields["min"], most)
+            case "tags_with_separator":
+                tag = self._rules.add(alt(*[self.node(each, ends) for each in fields["tags"]]))
+                most = 1 if fields.get("stop_after_first") else None
+                tags = series(tag, text(fields["separator"]), 1, most)
+                return tags if fields.get("at_least_one") else optional(tags)
+            case "any_text":
+                node = assembly.free(self._excluded(fields, ends), fields.get("max_chars"))
+                return assembly.capped(node, fields.get("max_tokens"))
+            case "token":
+                return assembly.token(_token([fields["token"]]))
+            case "exclude_token":
+                return assembly.token(_token(_excluded_tokens(fields, ends), negated=True))
+            case "any_tokens":
+                excluded = _token(_excluded_tokens(fields, ends))
+                return assembly.free_tokens(excluded, fields.get("max_tokens"))
+            case "triggered_tags" | "token_triggered_tags":
+                return self._triggered(format, ends)
+            case "dispatch" | "token_dispatch":
+                following = {name: self.node(content, ends) for name, content in fields["rules"]}
+                return self._dispatch(format, following, _Ends(), fields.get("loop", True))
+            case "json_schema":
+                return assembly.schema(*embedded_schema(format, self._excluded({}, ends)))
+        field = "pattern" if kind == "regex" else "grammar"
+        return language(field, fields[field], f"{format.pointer}/{field}", assembly)
 
     def _marker(self, marker: str | Format) -> Node:
-        return self._literal(self._spelling(marker))
+        return text(marker) if isinstance(marker, str) else self.node(marker, _Ends())
 
     def _rest_of_tag(self, tag: Format) -> Node:
         end = tag.fields["end"]
-        spellings = [*map(self._spelling, end if isinstance(end, list) else [end])]
-        ends = tuple(each for each in spellings if isinstance(each, str) and each)
-        content = self.node(tag.fields["content"], ends)
-        return seq(content, alt(*map(self._literal, spellings)))
+        every = end if isinstance(end, list) else [end]
+        if isinstance(end, Format):
+            ends = _Ends(tokens=(end.fields["token"],))
+        else:
+            ends = _Ends(texts=tuple(filter(None, every)))
+        return seq(self.node(tag.fields["content"], ends), alt(*map(self._marker, every)))
 
-    def _excluded(self, fields: dict[str, Any]) -> Markers:
-        tokens = (self.token(each) for each in fields.get("exclude_tokens", ()))
-        return (*fields.get("excludes", ()), *(each for each in tokens if isinstance(each, str)))
+    def _excluded(self, fields: dict[str, Any], ends: _Ends) -> Markers:
+        spellings = self._assembly.spellings(_token(ends.tokens))
+        return (*fields.get("excludes", ()), *ends.texts, *spellings)
 
-    def _triggered(self, fields: dict[str, Any], ends: Markers) -> Node:
-        groups: dict[str | Node, list[Node]] = defaultdict(list)
+    def _triggered(self, format: Format, ends: _Ends) -> Node:
+        fields = format.fields
+        groups: dict[Name, list[Node]] = defaultdict(list)
         for tag in fields["tags"]:
-            begin, rest = self._spelling(tag.fields["begin"]), self._rest_of_tag(tag)
-            if "triggers" in fields and isinstance(begin, str):
+            begin, rest = tag.fields["begin"], self._rest_of_tag(tag)
+            if isinstance(begin, Format):
+                groups[begin.fields["token"]].append(rest)
+            else:
+                self._assembly.literals[begin] = None
                 trigger = next(each for each in fields["triggers"] if begin.startswith(each))
                 groups[trigger].append(seq(text(begin.removeprefix(trigger)), rest))
-            else:
-                groups[begin].append(rest)
-        following = {trigger: self._named(alt(*tags)) for trigger, tags in groups.items()}
-        first = alt(*(seq(self._literal(trigger), rest) for trigger, rest in following.items()))
+        following = {trigger: self._rules.add(alt(*tags)) for trigger, tags in groups.items()}
         loops = not fields.get("stop_after_first")
-        if fields.get("at_least_one") and not loops:
-            return first
-        later = self._scan(following, (*self._excluded(fields), *ends), loops)
-        return seq(first if fields.get("at_least_one") else EMPTY, later)
+        if not fields.get("at_least_one"):
+            return self._dispatch(format, following, ends, loops)
+        first = alt(*(seq(self._trigger(format, t), rest) for t, rest in following.items()))
+        return seq(first, self._dispatch(format, following, ends, loops) if loops else EMPTY)
 
-    def _dispatch(self, format: Format, ends: Markers) -> Node:
-        fields, by_token = format.fields, format.type == "token_dispatch"
-        following = {
-            self.token(trigger) if by_token else trigger: self._named(self.node(content, ends))
-            for trigger, content in fields["rules"]
-        }
-        return self._scan(following, self._excluded(fields), fields.get("loop", True))
+    def _trigger(self, format: Format, name: Any) -> Node:
+        return self._assembly.token(_token([name])) if "token" in format.type else text(name)
 
-    def _scan(self, following: dict[str | Node, Node], excluded: Markers, loops: bool) -> Node:
-        markers = (*(each for each in following if isinstance(each, str)), *excluded)
-        free = self.free(markers)
-        call = alt(
-            *(
-                seq(self.until(each, markers) if isinstance(each, str) else seq(free, each), rest)
-                for each, rest in following.items()
-                if each not in excluded
-            )
-        )
-        return seq(repeat(call), free) if loops else alt(call, free)
+    def _dispatch(
+        self, format: Format, following: dict[Any, Node], ends: _Ends, loops: bool
+    ) -> Node:
+        fields, assembly = format.fields, self._assembly
+        if "token" not in format.type:
+            excluded = self._excluded(fields, ends)
+            return free_text.dispatch(following, excluded, loops, assembly.free, assembly.until)
+        named = [*following, *fields.get("trigger_tokens", ()), *_excluded_tokens(fields, ends)]
+        call = alt(*(seq(self._trigger(format, name), rest) for name, rest in following.items()))
+        free = assembly.free_tokens(_token(named))
+        return seq(free, repeat(seq(call, free)) if loops else optional(call))
 
-    def _named(self, body: Node) -> Node:
-        """Always a rule, so that the body's text is not run together with a trigger's."""
-        rule = self.rules.reserve()
-        self.rules.bodies[rule.rule] = body
-        return rule
+
+def _excluded_tokens(fields: dict[str, Any], ends: _Ends) -> list[Name]:
+    return [*fields.get("exclude_tokens", ()), *ends.tokens]
+
+
+def _token(names: Iterable[Name], negated: bool = False) -> Token:
+    every = dict.fromkeys(names)
+    texts = tuple(name for name in every if isinstance(name, str))
+    ids = sorted(name for name in every if isinstance(name, int))
+    return Token(texts, tuple((each, each) for each in ids), negated)

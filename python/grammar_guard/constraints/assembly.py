@@ -1,0 +1,165 @@
+"""Puts a structural tag or a Lark grammar together from its schemas, regexes and free text.
+
+The same calls build two things: here the grammar for the masks, and in `parsing.py` the parser for
+the final check.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from grammar_guard.constraints import free_text, walk
+from grammar_guard.constraints.build import ANY_CHAR, all_of, capped, repeat, seq
+from grammar_guard.constraints.capped import for_xgrammar
+from grammar_guard.constraints.dead_rules import Origin, require_a_match
+from grammar_guard.constraints.forms import JsonStyle, Reading
+from grammar_guard.constraints.free_text import Markers
+from grammar_guard.constraints.ir import Capped, Grammar, Node, Ref, Token, Unique
+from grammar_guard.constraints.limits import too_large
+from grammar_guard.constraints.options import Options
+from grammar_guard.constraints.prune import prune
+from grammar_guard.constraints.schema.check import Checker
+from grammar_guard.constraints.schema.document import Document
+from grammar_guard.constraints.schema.layout import longest_whitespace
+from grammar_guard.constraints.schema.rules import Rules
+from grammar_guard.constraints.styles.embedded import Embedded
+from grammar_guard.constraints.styles.write import write
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.settings import Settings
+
+Languages = Mapping[str | None, Callable[["Assembly"], Node]]
+"""What assembles the text of a string, by key of a schema's root object. None is the root."""
+
+
+class Assembly(ABC):
+    def __init__(self, settings: Settings, longest_whitespace: int) -> None:
+        self.settings = settings
+        self.longest_whitespace = longest_whitespace
+        self.origins: dict[int, Origin] = {}
+        """Of the rules that the user has named."""
+        self.is_capped = False
+        self.rules = Rules()
+        self.rules.reserve()
+        self.literals: dict[str, None] = {}
+        """For `Reading.literals`."""
+
+    def capped(self, item: Node, tokens: int | None, characters: int | None = None) -> Node:
+        self.is_capped |= (node := capped(item, tokens, characters)) is not item
+        return node
+
+    @abstractmethod
+    def schema(self, embedded: Embedded, languages: Languages) -> Node: ...
+
+    @abstractmethod
+    def part(self, reading: Reading, place: str) -> Node:
+        """A regex or a GBNF grammar, which stands at `place`."""
+
+    @abstractmethod
+    def free(self, markers: Markers, most: int | None = None) -> Node:
+        """Any text without the markers, of at most so many characters."""
+
+    @abstractmethod
+    def until(self, trigger: str, markers: Markers) -> Node:
+        """Free text, then the trigger, which is the first of the markers to end."""
+
+    @abstractmethod
+    def token(self, token: Token) -> Node: ...
+
+    @abstractmethod
+    def free_tokens(self, excluded: Token, most: int | None = None) -> Node:
+        """At most so many tokens, with none of the excluded."""
+
+    @abstractmethod
+    def spellings(self, token: Token) -> Markers:
+        """Its texts, as far as they are known."""
+
+
+class MaskAssembly(Assembly):
+    def __init__(self, json_style: JsonStyle, settings: Settings) -> None:
+        super().__init__(settings, longest_whitespace(json_style, settings))
+        self._json_style = json_style
+        self._deferred: dict[str, None] = {}
+        self._stated: dict[Options, None] = {}
+        self._documents: list[tuple[Document, frozenset[str]]] = []
+        self._schemas: dict[str, Node] = {}
+
+    def reading(self, root: Node) -> Reading:
+        """It has no check yet, even if rules are deferred."""
+        self.rules.bodies[0] = root
+        grammar = Grammar(tuple(self.rules.bodies))
+        if self.origins:
+            require_a_match(grammar, self.origins)
+        if self.is_capped:
+            grammar, dropped = for_xgrammar(grammar)
+            self._deferred.update(dict.fromkeys(dropped))
+        if self._deferred:
+            for document, overruled in self._documents:
+                Checker(document, self.settings, overruled)  # Refuses what could not be checked.
+        return Reading(
+            grammar,
+            deferred=tuple(self._deferred),
+            stated=tuple(self._stated),
+            is_capped=self.is_capped,
+            literals=tuple(self.literals),
+        )
+
+    def schema(self, embedded: Embedded, languages: Languages) -> Node:
+        # Tags repeat a tool's schema for each way of calling it; it is read once.
+        if (key := repr(replace(embedded, pointer=""))) not in self._schemas:
+            document, writer = embedded.open(self._json_style, self.settings)
+            grammars = {name: self._language(each) for name, each in languages.items()}
+            self._schemas[key] = self._include(write(embedded, document, writer, grammars))
+            self._deferred.update(writer.deferred)
+            self._stated.update(dict.fromkeys(document.stated))
+            self._documents.append((document, frozenset(writer.patterns.overruled)))
+        return self._schemas[key]
+
+    def part(self, reading: Reading, place: str) -> Node:
+        assert isinstance(reading.form, Grammar)
+        self._deferred.update((f"{rule} at {place}", None) for rule in reading.deferred)
+        self.is_capped |= reading.is_capped
+        self.literals.update(dict.fromkeys(reading.literals))
+        return self._include(reading.form)
+
+    def free(self, markers: Markers, most: int | None = None) -> Node:
+        if most is None:
+            return free_text.any_text(markers, self.rules)
+        return all_of(repeat(ANY_CHAR, 0, most), free_text.without(markers))
+
+    def until(self, trigger: str, markers: Markers) -> Node:
+        self.literals[trigger] = None
+        return free_text.until(trigger, markers, self.rules)
+
+    def token(self, token: Token) -> Node:
+        return token
+
+    def free_tokens(self, excluded: Token, most: int | None = None) -> Node:
+        return repeat(replace(excluded, negated=True), 0, most)
+
+    def spellings(self, token: Token) -> Markers:
+        return token.names
+
+    def _include(self, grammar: Grammar) -> Ref:
+        if len(self.rules.bodies) + len(grammar.rules) > self.settings.max_grammar_nodes:
+            raise too_large(self.settings)
+        return self.rules.include(grammar)
+
+    def _language(self, assemble: Callable[[Assembly], Node]) -> Grammar:
+        inner = MaskAssembly(self._json_style, self.settings)
+        inner.reading(assemble(inner))
+
+        def quotable(node: Node) -> Node:
+            if isinstance(node, Token | Capped):
+                detail = "the grammar of a string cannot name a token or count tokens"
+                raise GuardError(Cause.UNSUPPORTED, detail)
+            if isinstance(node, Unique):
+                # No mask can compare values that are written inside a string.
+                self._deferred["distinct items or keys in the grammar of a string"] = None
+                return seq(node.value, node.rest)
+            return node
+
+        self._deferred.update(inner._deferred)
+        self._stated.update(inner._stated)
+        return prune(Grammar(tuple(walk.transform(rule, quotable) for rule in inner.rules.bodies)))

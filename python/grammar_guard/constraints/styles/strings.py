@@ -1,0 +1,90 @@
+"""Strings that stand as they are, with no escapes, up to a marker."""
+
+from __future__ import annotations
+
+from grammar_guard.constraints import automata, free_text, walk
+from grammar_guard.constraints.build import (
+    ANY_CHAR,
+    ANY_TEXT,
+    NOTHING,
+    all_of,
+    alt,
+    chars,
+    complement,
+    holds,
+    optional,
+    ranges_of,
+    seq,
+    text,
+)
+from grammar_guard.constraints.free_text import Markers
+from grammar_guard.constraints.ir import Chars, Node, Repeat, Text
+from grammar_guard.constraints.schema.shapes import String
+from grammar_guard.constraints.schema.source import place
+from grammar_guard.constraints.schema.writer import Writer
+
+_BREAK = text("\n")
+_NO_BREAK = chars(complement(ranges_of("\n")))
+_NO_BREAK_AT_EITHER_END = optional(seq(_NO_BREAK, optional(seq(ANY_TEXT, _NO_BREAK))))
+FRAME = optional(_BREAK)
+
+
+def raw_string(shape: String, pointer: str, writer: Writer, stops: Markers, framed: bool) -> Node:
+    """The shape's strings that hold none of the `stops`."""
+    if shape.values is not None:
+        passing = writer.patterns.passing(shape, shape.values)
+        values = [value for value in passing if not any(stop in value for stop in stops)]
+        if not framed:
+            return alt(*map(text, values))
+        inside = alt(*(text(value) for value in values if value == value.strip("\n")))
+        edged = alt(*(text(value) for value in values if value != value.strip("\n")))
+        return alt(seq(FRAME, inside, FRAME), seq(_BREAK, edged, _BREAK))
+    node, banned = writer.strings.decoded(shape, pointer)
+    if banned:
+        node = all_of(node, _other_than(banned, pointer, writer))
+    content = excluding(node, stops)
+    if not framed or node == ANY_TEXT:
+        return content
+    if not _may_hold(node, "\n"):
+        return seq(FRAME, content, FRAME)
+    # A line break of the string's own, at either end, is only safe inside a whole frame.
+    inside = all_of(content, _NO_BREAK_AT_EITHER_END) if _has_inner(node) else NOTHING
+    return alt(seq(FRAME, inside, FRAME), seq(_BREAK, content, _BREAK))
+
+
+def excluding(node: Node, markers: Markers) -> Node:
+    """The matches of a node with no `Ref` that hold none of the markers."""
+    possible = [marker for marker in markers if _may_hold(node, marker)]
+    if not possible:
+        return node
+    clean = free_text.without(possible)
+    return all_of(node, clean) if _is_any(node) or automata.may_share(node, clean) else NOTHING
+
+
+def _other_than(values: list[str], pointer: str, writer: Writer) -> Node:
+    budget = automata.Budget()
+    try:
+        listed = automata.to_dfa(alt(*map(text, values)), budget)
+        return automata.to_node(automata.complement(listed, budget), budget)
+    except automata.TooLarge:
+        writer.defer(place("not", pointer))
+        return ANY_TEXT
+
+
+def _may_hold(node: Node, marker: str) -> bool:
+    """False only if the node lacks one of the marker's characters."""
+    missing = set(marker)
+    for part in walk.postorder(node):
+        if isinstance(part, Text):
+            missing.difference_update(part.value)
+        elif isinstance(part, Chars):
+            missing = {each for each in missing if not holds(part.ranges, ord(each))}
+    return not missing
+
+
+def _is_any(node: Node) -> bool:
+    return isinstance(node, Repeat) and node.item == ANY_CHAR
+
+
+def _has_inner(node: Node) -> bool:
+    return _is_any(node) or automata.may_share(node, _NO_BREAK_AT_EITHER_END)

@@ -1,0 +1,247 @@
+"""The grammar of a schema's values in a style."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from grammar_guard.constraints import walk
+from grammar_guard.constraints.build import (
+    ANY_TEXT,
+    EMPTY,
+    NOTHING,
+    all_of,
+    alt,
+    chars,
+    holds,
+    is_nothing,
+    optional,
+    ranges_of,
+    seq,
+    subtract,
+    text,
+)
+from grammar_guard.constraints.free_text import Markers
+from grammar_guard.constraints.ir import Chars, Grammar, Node, Text
+from grammar_guard.constraints.schema.document import Document
+from grammar_guard.constraints.schema.escapes import QUOTE, content_other_than, encoded, spelt
+from grammar_guard.constraints.schema.model import Term
+from grammar_guard.constraints.schema.objects import Syntax, object_node
+from grammar_guard.constraints.schema.shapes import Array, Object, Placed, Shape, String
+from grammar_guard.constraints.schema.source import place
+from grammar_guard.constraints.schema.writer import Writer
+from grammar_guard.constraints.styles.embedded import Embedded, by_kind
+from grammar_guard.constraints.styles.strings import FRAME, excluding, raw_string
+from grammar_guard.constraints.styles.table import PLAIN_KEY, Style
+
+Languages = Mapping[str | None, Grammar]
+"""The grammars that strings must follow, by key of the root object. None is the root itself."""
+
+
+def write(embedded: Embedded, document: Document, writer: Writer, languages: Languages) -> Grammar:
+    root, style, excludes = document.root, embedded.style, embedded.excludes
+    if style is None and not (excludes or languages):
+        return writer.grammar(root)
+    writer.syntax = _Json(writer, excludes, {})
+    if style is not None and style.item is not None:
+        writer.syntax = _Styled(writer, excludes, {}, style)
+    outermost = (
+        _Styled(writer, excludes, languages, style) if style else _Json(writer, excludes, languages)
+    )
+    shapes = embedded.root_shapes(document, writer)
+    objects = [shape for shape in shapes if isinstance(shape, Object)]
+    others = [shape for shape in shapes if not isinstance(shape, Object)]
+    writer.defer(*(rule for shape in objects for rule in shape.loose))
+    start = alt(
+        *(object_node(shape, root.pointer, outermost) for shape in objects),
+        outermost.bare(others, root.pointer, embedded.ends),
+    )
+    return writer.grammar(root, start)
+
+
+class _Json(Syntax):
+    """JSON, with what a tag adds: excluded markers, and grammars for strings."""
+
+    def __init__(self, writer: Writer, excludes: Markers, languages: Languages) -> None:
+        super().__init__(writer)
+        self._excludes = excludes
+        self._languages = languages
+        # The matcher's distinct items and keys are JSON's own strings, with nothing excluded.
+        self.is_json = not excludes
+
+    def bare(self, shapes: list[Shape], pointer: str, ends: Markers) -> Node:
+        """A root that is not an object."""
+        if None in self._languages:
+            return self._language(None)
+        return self.content(shapes, pointer)
+
+    def content(self, shapes: list[Shape], pointer: str) -> Node:
+        if not self._excludes:
+            return super().content(shapes, pointer)
+        strings = [shape for shape in shapes if isinstance(shape, String)]
+        others = [shape for shape in shapes if not isinstance(shape, String)]
+        self.writer.defer(*(rule for shape in strings for rule in shape.loose))
+        quoted = (self._string(shape, pointer) for shape in strings)
+        return alt(*quoted, self.writer.union(others, pointer))
+
+    def declared(self, key: str, term: Term) -> Node:
+        if any(marker in key for marker in self._excludes):
+            return NOTHING
+        if key not in self._languages:
+            return super().declared(key, term)
+        return seq(QUOTE, spelt(key), QUOTE, self.writer.layout.colon, self._language(key))
+
+    def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
+        if not self._excludes:
+            return super().undeclared(keys, term, pointer)
+        return seq(self._string(keys, pointer), self.writer.layout.colon, self.writer.value(term))
+
+    def _string(self, shape: String, pointer: str) -> Node:
+        content = excluding(self.writer.strings.content(shape, pointer), self._excludes)
+        return seq(QUOTE, content, QUOTE)
+
+    def _language(self, key: str | None) -> Node:
+        rules = tuple(map(encoded, self._languages[key].rules))
+        return seq(QUOTE, self.writer.rules.include(Grammar(rules)), QUOTE)
+
+
+class _Styled(Syntax):
+    is_json = False
+
+    def __init__(
+        self, writer: Writer, excludes: Markers, languages: Languages, style: Style
+    ) -> None:
+        super().__init__(writer)
+        self._excludes = excludes
+        self._languages = languages
+        self._style = style
+        self._stops = (style.string_end, *excludes)
+        self._values: dict[Term, Node] = {}
+        self._strings: dict[tuple[String, Markers, bool], Node] = {}
+
+    @property
+    def separator(self) -> Node:
+        return self._spelt(self._style.separator)
+
+    def enclosed(self, content: Node, may_be_empty: bool) -> Node:
+        return self._bracketed(*self._style.object, content, may_be_empty)
+
+    def listed(self, items: Node, may_be_empty: bool) -> Node:
+        return self._bracketed(*self._style.array, items, may_be_empty)
+
+    def item(self, term: Term) -> Node:
+        assert self._style.item is not None
+        return self._element(*self._style.item, EMPTY, self._value(term))
+
+    def declared(self, key: str, term: Term) -> Node:
+        if any(stop in key for stop in self._stops):
+            return NOTHING
+        if key in self._languages:
+            value = seq(self._type("string"), self._language(key, self._stops, self._style.framed))
+        else:
+            value = self._value(term)
+        return self._element(*self._style.member, text(self._style.escaped(key)), value)
+
+    def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
+        has_rule = keys.patterns or keys.formats or keys.values is not None
+        spelling = Placed(f"^{PLAIN_KEY if has_rule else self._style.keys}$", pointer)
+        if (named := keys.meet(String(patterns=(spelling,)))) is None:
+            return NOTHING
+        key, banned = self.writer.strings.decoded(named, pointer)
+        if banned:
+            # These keys hold nothing that JSON escapes, so its spelling of them is their own.
+            key = all_of(key, content_other_than(banned))
+        key = self.writer.rules.add(walk.transform(excluding(key, self._excludes), self._escaped))
+        if "{key}" in self._style.member[1] and not is_nothing(key):
+            self.writer.defer(place("the closing tags of undeclared keys", pointer))
+        return self._element(*self._style.member, key, self._value(term))
+
+    def bare(self, shapes: list[Shape], pointer: str, ends: Markers) -> Node:
+        """A root that is not an object. Nothing tells its type, and nothing frames it."""
+        stops = self._stops if self._style.quote else (*self._stops, *ends)
+        if None in self._languages:
+            return self._language(None, stops, framed=False)
+        return self._choice(shapes, pointer, stops, is_bare=True)
+
+    def content(self, shapes: list[Shape], pointer: str) -> Node:
+        """All from `{type}` on, if the style has that, to the value's end."""
+        groups: dict[str, tuple[str, list[Shape]]] = {}
+        for kind, some in by_kind(shapes).items():
+            groups.setdefault(self._style.types.get(kind, ""), (kind, []))[1].extend(some)
+        return alt(
+            *(
+                seq(self._type(kind), self._choice(some, pointer, self._stops, is_bare=False))
+                for kind, some in groups.values()
+            )
+        )
+
+    def _value(self, term: Term) -> Node:
+        if self._style.item is not None:
+            return self.writer.value(term)
+        if term not in self._values:
+            shapes, pointer = self.writer.solver.shapes(term), term[0].pointer if term else ""
+            self._values[term] = self.writer.rules.add(self.content(shapes, pointer))
+        return self._values[term]
+
+    def _choice(self, shapes: list[Shape], pointer: str, stops: Markers, is_bare: bool) -> Node:
+        style, writer = self._style, self.writer
+        strings = [shape for shape in shapes if isinstance(shape, String)]
+        nested = [s for s in shapes if style.item is not None and isinstance(s, Array | Object)]
+        json = [s for s in shapes if not any(s is other for other in (*strings, *nested))]
+        if not style.quote and any(self._is_open(shape, pointer) for shape in strings):
+            json = []  # Their texts are strings too.
+        writer.defer(*(rule for shape in strings for rule in shape.loose))
+        framed = style.framed and not is_bare
+        raw = alt(*(self._string(shape, pointer, stops, framed) for shape in strings))
+        gap = writer.layout.space if style.padded and not is_bare else EMPTY
+        return alt(
+            seq(text(style.quote), raw, text(style.quote)),
+            seq(gap, writer.union(json, pointer), gap),
+            writer.union(nested, pointer),
+        )
+
+    def _is_open(self, shape: String, pointer: str) -> bool:
+        return shape.values is None and self.writer.strings.decoded(shape, pointer) == (
+            ANY_TEXT,
+            [],
+        )
+
+    def _string(self, shape: String, pointer: str, stops: Markers, framed: bool) -> Node:
+        if (key := (shape, stops, framed)) not in self._strings:
+            node = raw_string(shape, pointer, self.writer, stops, framed)
+            self._strings[key] = self.writer.rules.add(node)
+        return self._strings[key]
+
+    def _language(self, key: str | None, stops: Markers, framed: bool) -> Node:
+        """Only a rule with no `Ref`, such as a regex or a terminal, can be kept from the stops."""
+        rules = (
+            rule if walk.refs(rule) else excluding(rule, stops)
+            for rule in self._languages[key].rules
+        )
+        edge = FRAME if framed else text(self._style.quote)
+        return seq(edge, self.writer.rules.include(Grammar(tuple(rules))), edge)
+
+    def _type(self, kind: str) -> Node:
+        after = self._style.member[0].partition("{type}")[2]
+        return self._spelt(self._style.types.get(kind, "") + after)
+
+    def _element(self, before: str, after: str, key: Node, value: Node) -> Node:
+        return seq(self._spelt(before.partition("{type}")[0], key), value, self._spelt(after, key))
+
+    def _bracketed(self, before: str, after: str, content: Node, may_be_empty: bool) -> Node:
+        inside = seq(content, self.writer.layout.space)
+        inside = optional(inside) if may_be_empty else inside
+        return seq(self._spelt(before), inside, text(after.strip()))
+
+    def _spelt(self, template: str, key: Node = EMPTY) -> Node:
+        parts = {"{key}": key, "\t": self.writer.layout.space}
+        return seq(*(parts.get(p) or text(p) for p in re.split(r"(\{key\}|\t)", template)))
+
+    def _escaped(self, node: Node) -> Node:
+        escapes = self._style.escapes
+        if isinstance(node, Text):
+            return text(self._style.escaped(node.value))
+        if isinstance(node, Chars) and escapes:
+            entities = (text(escapes[each]) for each in escapes if holds(node.ranges, ord(each)))
+            return alt(chars(subtract(node.ranges, ranges_of(escapes))), *entities)
+        return node
