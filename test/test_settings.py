@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from grammar_guard.host.preload import read_files
 from grammar_guard.settings import Settings, guard_enabled
 
 
@@ -26,6 +27,16 @@ def test_each_kind_of_value_is_read():
 def test_a_mistake_is_named(name, text):
     with pytest.raises(ValueError, match=f"GRAMMAR_GUARD_{name} "):
         Settings.from_env({f"GRAMMAR_GUARD_{name}": text})
+
+
+def test_preloaded_files_are_read_or_named(tmp_path):
+    (tmp_path / "a.regex").write_bytes(b"\xef\xbb\xbfa+\r\n")
+    (tmp_path / "b.jsonl").write_text('{"regex": "b"}\n{"ebnf": "root ::= [c]"}\n')
+    names = f"{tmp_path}/a.regex, {tmp_path}/b.jsonl:"
+    found = read_files(Settings.from_env({"GRAMMAR_GUARD_PRELOAD": names}))
+    assert [constraint.text for _, constraint in found] == ["a+", "b", "root ::= [c]"]
+    with pytest.raises(ValueError, match=r"GRAMMAR_GUARD_PRELOAD: gone\.json: No such file"):
+        read_files(Settings(preload="gone.json"))
 
 
 def test_the_switch():

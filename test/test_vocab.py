@@ -4,6 +4,11 @@ import sys
 
 import pytest
 
+from grammar_guard.constraints.forms import Constraint, JsonStyle
+from grammar_guard.errors import GuardError
+from grammar_guard.matcher import Engines
+from grammar_guard.sandbox.jobs import Check, Trial, WorkerContext
+from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 from support.vocabularies import NAMES, load, toy, vocabulary
 
@@ -63,6 +68,51 @@ def test_sglangs_own_tokenizers():
 
     vocab = Vocabulary.from_tokenizer(Special(), 6, ())
     assert (vocab.control, vocab.end_ids, vocab.padding) == ({1}, {2, 3}, {4, 5})
+
+
+def test_a_tool_call_in_ergos_control_tokens_passes_its_final_check(tmp_path):
+    import sentencepiece
+    from sglang.srt.entrypoints.openai.protocol import Tool
+    from sglang.srt.function_call.ergo_detector import ErgoDetector
+    from sglang.srt.tokenizer.ergo_tokenizer import ErgoTokenizer
+
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["a call of a tool"]),
+        model_prefix=tmp_path / "ergo",
+        vocab_size=300,
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        pad_id=3,
+        control_symbols=[f"<ctrl{number}>" for number in (0, 1, 2, 3, 4, 100)],
+        minloglevel=2,
+    )
+    tokenizer = ErgoTokenizer(str(tmp_path / "ergo.model"))
+    vocab, marks = (
+        Vocabulary.from_tokenizer(tokenizer, len(tokenizer), ()),
+        tokenizer.control_protocol,
+    )
+    schema = {"properties": {"p": {"type": "string", "format": "regex"}}, "type": "object"}
+    tool = Tool(function={"name": "f", "parameters": schema, "strict": True})
+    tag = ErgoDetector(tokenizer).get_structural_tag([tool], "required").model_dump_json()
+    context = WorkerContext(vocab, Settings(), Engines(vocab, Settings()))
+    check = Trial(Constraint("structural_tag", tag), JsonStyle())(context).check
+
+    def final_check(pattern):
+        call = b'{"name":"f","arguments":{"p":"%s"}}' % pattern
+        reply = vocab.pieces[marks.function_open_id] + call + vocab.pieces[marks.function_close_id]
+        Check(check, reply)(context)
+
+    final_check(b"a")
+    with pytest.raises(GuardError, match="format"):
+        final_check(b"(")
+
+
+def test_a_folder_with_a_config_and_no_tokenizer_has_no_vocabulary(tmp_path):
+    from grammar_guard.host.model import load_tokenizer
+
+    (tmp_path / "config.json").write_text('{"model_type": "qwen2"}')
+    with pytest.raises((ValueError, RuntimeError), match="tokenizer"):
+        load_tokenizer(str(tmp_path))
 
 
 def test_spelling_backs_up_and_uses_no_control_token():

@@ -78,6 +78,10 @@ KEPT_PATTERN_LENGTH: Final = 1000
 """Characters in a pattern that is kept."""
 
 # The matcher. Those of its native part are in sgl-kernel/csrc/base/limits.h.
+SPELLING_DEPTH: Final = 64
+"""Levels of nesting and of rules across which a control token's spelling is followed."""
+SPELLING_CLASS: Final = 16
+"""Characters in a class that still counts as alternatives within such a spelling."""
 LEAST_STATES_MB: Final = 48
 """Memory for parser states, however low `GRAMMAR_GUARD_MASK_CACHE_MB` is. Also a worker's."""
 POOL_MASKS: Final = 512

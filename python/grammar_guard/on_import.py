@@ -1,7 +1,7 @@
-"""Applies the frontend DSL's hooks when a program imports it.
+"""Hooks two of SGLang's modules as they are imported, in processes that load no plugins.
 
-SGLang loads no plugins in a client, so `grammar_guard.pth` imports this module as Python starts.
-It must therefore stay quick: it imports nothing that Python has not loaded by then.
+`grammar_guard.pth` imports this module as Python starts, so it must stay quick. That is also why
+it repeats the keys of `seams.ON_IMPORT` rather than importing them.
 """
 
 from __future__ import annotations
@@ -13,17 +13,18 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-FRONTEND = "sglang.lang.backend.runtime_endpoint"
+_WAITING = {"sglang.lang.backend.runtime_endpoint", "sglang.srt.entrypoints.http_server"}
 
 
 class _Finder:
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name != FRONTEND:
+        if name not in _WAITING:
             return None
         from importlib.util import find_spec
 
-        sys.meta_path.remove(self)
+        _WAITING.remove(name)  # So that the other finders answer now.
         spec = find_spec(name)
+        _WAITING.add(name)
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
@@ -32,7 +33,7 @@ class _Finder:
             execute(module)
             from grammar_guard import plugin
 
-            plugin.register_frontend()
+            plugin.after_import(name)
 
         spec.loader.exec_module = execute_and_hook  # type: ignore[method-assign]
         return spec

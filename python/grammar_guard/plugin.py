@@ -21,12 +21,12 @@ def register() -> None:
         ) from None
 
 
-def register_frontend() -> None:
-    """Called by `on_import.py`, in any process that imports SGLang."""
+def after_import(module: str) -> None:
+    """Called by `on_import.py`, in any process that imports the module."""
     from grammar_guard import hooks
     from grammar_guard.host import seams
 
-    hooks.apply(seams.frontend())
+    hooks.apply(seams.ON_IMPORT[module]())
 
 
 def platform() -> str | None:

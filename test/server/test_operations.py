@@ -3,13 +3,16 @@
 import dataclasses
 import json
 import re
+import uuid
 
 import pytest
 import requests
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from grammar_guard.settings import Settings
 from support.client import assert_valid, generate, metric
-from support.configurations import PRELOADED
+from support.configurations import PRELOADED, ROOT
 
 pytestmark = pytest.mark.server("overlap", "0.5.23")
 
@@ -41,3 +44,20 @@ def test_replies_are_counted_once_by_finish_reason(server):
     generate(server, {"regex": r"(\w)x(?!\1)\w", "logit_bias": {64: 100}, "temperature": 0})
     generate(server, {"max_new_tokens": 2})
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [3, 1, 1]
+
+
+def test_the_dashboard_and_the_alerts_use_only_series_and_labels_that_exist(server):
+    folder = ROOT / "docs/monitoring"
+    panels = json.loads((folder / "dashboard.json").read_text())["panels"]
+    groups = yaml.safe_load((folder / "alerts.yml").read_text())["groups"]
+    users = [target for panel in panels for target in panel["targets"]]
+    users += [rule for group in groups for rule in group["rules"]]
+    generate(server, {"regex": f"a|{uuid.uuid4().hex}"})  # A labelled series needs a first value.
+    page = requests.get(f"{server.url}/metrics", timeout=60).text
+    labels = {
+        s.name: set(s.labels) for f in text_string_to_metric_families(page) for s in f.samples
+    }
+    for query in (user["expr"] for user in users):
+        names = re.findall(r"grammar_guard_\w+", query)
+        assert names and set(names) <= labels.keys(), query
+        assert set(re.findall(r"(?:by \(|\{)(\w+)", query)) <= labels[names[0]], query

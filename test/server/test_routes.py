@@ -103,16 +103,14 @@ def test_ollama_says_when_a_reply_was_cut_short(server, stream):
 
 
 @pytest.mark.parametrize("path", [CHAT, RESPONSES])
-@pytest.mark.xfail(reason="the schema writer does not read these options yet")
 def test_vllms_switches(server, path):
-    schema = object_of(a={"type": "integer"})
-    spaced = ask(server, '{ "a":1}', {"guided_json": schema}, path)
-    assert spaced.content == '{ "a":1}'
+    schema = object_of(a=SEVEN)
+    assert ask(server, '{ "a":7}', {"guided_json": schema}, path).content == '{ "a":7}'
     for body in (
         {"structured_outputs": {"json": schema, "disable_any_whitespace": True}},
         {"response_format": nested(schema), "structured_outputs": {"disable_any_whitespace": True}},
     ):
-        assert ask(server, '{ "a":1}', body, path).content == '{"a": 0}'
+        assert ask(server, '{ "a":7}', body, path).content == '{"a": 7}'
 
 
 def test_additional_properties_stay_disabled_after_a_beginning_that_has_one(server):
@@ -141,7 +139,6 @@ RECORD = object_of(a={"type": "integer"}, b={"type": "string"})
     ],
     ids=name_of,
 )
-@pytest.mark.xfail(reason="the schema writer does not read these options yet")
 def test_a_json_beginning_is_continued(server, schema, beginning, writes):
     received = continued(server, beginning, writes, {"response_format": nested(schema)})
     assert (received.content, received.finish) == (writes, "stop"), received
@@ -185,6 +182,7 @@ def test_every_route_gives_an_errors_cause(server, path, stream):
         ({"regex": FAILING, "sampling_seed": 1}, None, "final_check", "false"),
         ({"regex": FAILING}, None, "final_check", "true"),
         ({"regex": "("}, None, "invalid_constraint", "false"),
+        ({"regex": "a"}, "diffusion", "unsupported", "false"),
         ({"regex": "a+"}, "matcher", "internal", "true"),
     ],
 )

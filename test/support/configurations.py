@@ -1,5 +1,6 @@
 """The servers that the tests and benchmarks run."""
 
+import random
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from support.client import FAULT_ENV
 from support.models import tiny_draft, tiny_eagle_draft, tiny_llama3
-from support.server import Server
+from support.server import Server, free_port
 
 ROOT = Path(__file__).parents[2]
 
@@ -80,10 +81,11 @@ class TrainerServer(Server):
     ADMIN_KEY = "trainer"
 
     def __init__(self, env, python=sys.executable):
-        super().__init__("", env=env)
+        port = free_port(random.sample(range(20_000, 30_000), 20))  # It takes none above 40,000.
+        super().__init__("", env=env, port=port)
         options = {
             "model_path": str(tiny_llama3()),
-            "port": int(self.url.rpartition(":")[2]),
+            "port": port,
             "admin_api_key": self.ADMIN_KEY,
             "skip_tokenizer_init": True,
             "enable_metrics": True,

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -36,8 +36,9 @@ class Server:
         python: str | Path = sys.executable,
         log_path: Path | None = None,
         boot_seconds: float = 900,
+        port: int | None = None,
     ) -> None:
-        port = _free_port()
+        port = port or free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.log_path = log_path
         self._command = [python, "-m", "sglang.launch_server", "--model-path", model]
@@ -111,7 +112,10 @@ class Server:
         self._process.wait()
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def free_port(among: Iterable[int] = (0,)) -> int:
+    """By default, one that the system chooses."""
+    for port in among:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return probe.getsockname()[1]
+    raise ServerError("no port is free")

@@ -19,7 +19,8 @@ def prepare(request: Any, has_reasoning: bool) -> None:
     if not request.continue_final_message or form is None or not form.type.startswith("json_"):
         return
     beginning = _final_text(request.messages)
-    if not beginning.lstrip().startswith(("{", "[")):
+    # A forced tool call is read from the new text alone.
+    if request.tool_choice not in ("auto", "none") or not beginning.lstrip().startswith(("{", "[")):
         return
     request.custom_params = (request.custom_params or {}) | {CONTINUED_JSON: beginning}
     this = exchange.current()

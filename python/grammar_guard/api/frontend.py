@@ -18,10 +18,3 @@ def generate_stream(
             error = {key: reason[key] for key in ("message", "cause") if key in reason}
             raise RuntimeError({"error": error})
         yield text, meta_info
-
-
-def start_runtime(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    from sglang.srt.plugins import load_plugins
-
-    load_plugins()
-    original(*args, **kwargs)

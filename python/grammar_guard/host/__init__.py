@@ -13,9 +13,9 @@ from grammar_guard.settings import Settings
 @functools.cache
 def install() -> None:
     """Raises, having changed nothing, if a setting is bad or a seam has moved."""
-    from grammar_guard.host import seams
+    from grammar_guard.host import preload, seams
 
-    Settings.from_env()
+    preload.read_files(Settings.from_env())  # So that a mistake shows before the model is loaded.
     # The launcher takes every hook, so that it is the one to refuse. Its children import the
     # module that they run before they load plugins, and need not spend seconds on the others.
     launcher = multiprocessing.parent_process() is None

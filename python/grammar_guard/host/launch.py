@@ -1,9 +1,16 @@
-"""Refuses the way of launching in which the guard would not load."""
+"""The ways of launching in which SGLang would not load the guard, or not in time."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+
+
+def load_plugins_first(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    from sglang.srt.plugins import load_plugins
+
+    load_plugins()
+    return original(*args, **kwargs)
 
 
 def refuse_ray(original: Callable[..., Any], engine: type, *args: Any, **kwargs: Any) -> Any:

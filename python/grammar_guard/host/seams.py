@@ -222,9 +222,9 @@ def _tokenizer_manager() -> list[Hook]:
     ]
 
 
-def frontend() -> list[Hook]:
-    """SGLang loads no plugins for these. `on_import.py` applies them."""
+def _frontend() -> list[Hook]:
     from grammar_guard.api import frontend
+    from grammar_guard.host import launch
 
     endpoint = "sglang.lang.backend.runtime_endpoint"
     return [
@@ -235,9 +235,21 @@ def frontend() -> list[Hook]:
         ),
         Hook(
             f"{endpoint}.Runtime.__init__",
-            frontend.start_runtime,
+            launch.load_plugins_first,
             "The server's flags are resolved before any plugin is loaded.",
         ),
+    ]
+
+
+def _http_worker() -> list[Hook]:
+    from grammar_guard.host import launch
+
+    return [
+        Hook(
+            "sglang.srt.entrypoints.http_server.init_multi_tokenizer",
+            launch.load_plugins_first,
+            "On 0.5.23, the HTTP workers of `--tokenizer-worker-num` load no plugins.",
+        )
     ]
 
 
@@ -263,3 +275,9 @@ BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
     "sglang.srt.entrypoints.engine": _engine,
 }
 """By the module whose presence shows that a process needs them."""
+
+ON_IMPORT: dict[str, Callable[[], list[Hook]]] = {
+    "sglang.lang.backend.runtime_endpoint": _frontend,
+    "sglang.srt.entrypoints.http_server": _http_worker,
+}
+"""Those that are needed before SGLang has loaded any plugin. `on_import.py` applies them."""

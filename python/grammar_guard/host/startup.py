@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
@@ -13,12 +12,11 @@ from sglang.srt.environ import envs
 from sglang.srt.runtime_context import get_exec, get_model, get_observability, get_serving
 
 import grammar_guard_kernel as kernel
-from grammar_guard.cli.files import read_items
-from grammar_guard.errors import Cause, GuardError, as_guard_error
-from grammar_guard.host import backend, runtime
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.host import backend, preload, runtime
 from grammar_guard.host.model import load_tokenizer
 from grammar_guard.host.ranks import Ranks
-from grammar_guard.host.runtime import Runtime, logger
+from grammar_guard.host.runtime import logger
 from grammar_guard.metrics import Metrics
 
 _VERSION = version("sglang-grammar-guard")
@@ -41,7 +39,7 @@ def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
     state.metrics = Metrics(enabled=ranks.leads and get_observability().enable_metrics)
     # Not `scheduler.rust_server`, which only the first rank has.
     state.has_detokenizer = not envs.SGLANG_RUST_SERVER.get()
-    _preload(state)
+    preload.compile_and_keep(state)
     if reports:
         logger.info(
             "Grammar Guard %s is active as backend %s, with kernel %s",
@@ -90,18 +88,3 @@ def _start_with_own_tokenizer(manager: Any, config: Any) -> None:
     )
     manager.grammar_backend = made
     manager._enable_strict_thinking = made is not None and made.enable_strict_thinking
-
-
-def _preload(state: Runtime) -> None:
-    """Raises `ValueError`, which stops the server, for a file that cannot be read or served."""
-    names = [name.strip() for name in re.split("[,:]", state.settings.preload) if name.strip()]
-    compiling = []
-    for item in (item for name in names for item in read_items(name)):
-        if isinstance(item.constraint, str):
-            raise ValueError(f"GRAMMAR_GUARD_PRELOAD: {item.source}: {item.constraint}")
-        compiling.append((item.source, item.constraint, state.compiler.submit(item.constraint)))
-    for source, constraint, future in compiling:
-        if (error := future.exception()) is not None:
-            message = as_guard_error(error).message(constraint.kind)
-            raise ValueError(f"GRAMMAR_GUARD_PRELOAD: {source}: {message}")
-        state.cache.pin(constraint, future.result())

@@ -19,7 +19,7 @@ _ROLES = {role: number for number, role in enumerate(get_args(ir.Role))}
 def plan_table(grammar: Grammar, spellings: Spellings, literals: Iterable[str] = ()) -> Plan:
     """`literals` are texts that the grammar spells, besides those that it holds whole."""
     writer = _Writer(grammar)
-    spelled = spellings.named_in([*writer.texts, *literals])
+    spelled = spellings.named_in([*writer.texts, *literals], grammar)
     listed = {node: spellings.ids_of(node) for node in writer.terminals.values()}
     taken = set().union(*(ids for node, ids in listed.items() if not node.negated))
     named = spellings.not_text(taken)

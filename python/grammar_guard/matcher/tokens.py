@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 
-from grammar_guard.constraints.ir import Token
+from grammar_guard.constraints.ir import Grammar, Token
+from grammar_guard.constraints.spelled import Words
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.vocab import Vocabulary
 
@@ -38,20 +38,12 @@ class Spellings:
         self.end_ids = vocab.end_ids
         self._vocab = vocab
         self._ids = {vocab.pieces[token]: token for token in vocab.control - vocab.end_ids}
-        self._lengths: dict[bytes, set[int]] = {}
-        for piece in self._ids:
-            self._lengths.setdefault(piece[:1], set()).add(len(piece))
-        self._start = re.compile(b"|".join(map(re.escape, self._lengths)) or b"(?!)")
+        self._words = Words(piece.decode(errors="surrogateescape") for piece in self._ids)
 
-    def named_in(self, texts: Iterable[str]) -> frozenset[int]:
-        """The control tokens, but for end ids, whose whole spelling is in one of the texts."""
-        data = b"\xfe".join([text.encode("utf-8", "replace") for text in texts])
-        found = {
-            self._ids.get(data[start.start() : start.start() + length])
-            for start in self._start.finditer(data)
-            for length in self._lengths[start[0]]
-        }
-        return frozenset(token for token in found if token is not None)
+    def named_in(self, texts: Iterable[str], grammar: Grammar | None = None) -> frozenset[int]:
+        """The control tokens, but for end ids, that one of the texts or their grammar spells."""
+        found = self._words.spelled_in(texts, grammar)
+        return frozenset(self._ids[word.encode(errors="surrogateescape")] for word in found)
 
     def id_of(self, name: int | str) -> int:
         """A token that is given by its id or by its whole spelling."""

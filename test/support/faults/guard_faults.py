@@ -128,6 +128,15 @@ def on_retract(original, req):
     req.input_embeds = None
 
 
+def on_diffusion_check(original, host_check, scheduler, req):
+    """The CPU platform serves no diffusion model, so the scheduler has one only for this call."""
+    scheduler.dllm_config = object() if fault_of(req, 0) == "diffusion" else None
+    try:
+        return original(host_check, scheduler, req)
+    finally:
+        scheduler.dllm_config = None
+
+
 def register():
     if "sglang.srt.managers.scheduler" not in sys.modules:
         return
@@ -136,6 +145,7 @@ def register():
     srt = "sglang.srt"
     hooks = {
         f"{REQ}.reset_for_retract": on_retract,
+        "grammar_guard.host.admission.refuse_under_diffusion": on_diffusion_check,
         f"{srt}.managers.scheduler.Scheduler.init_grammar_manager": on_scheduler,
         f"{srt}.managers.scheduler.Scheduler.run_batch": on_run_batch,
         f"{srt}.model_executor.model_runner.ModelRunner.sample": on_sample,

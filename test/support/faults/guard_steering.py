@@ -34,7 +34,7 @@ def vocabulary():
 @functools.lru_cache(maxsize=256)
 def script_in(prompt):
     """The script's bytes, and by offset its own token there."""
-    found = re.findall("⟦(.*?)⟧", here.tokenizer.decode(prompt))
+    found = here.tokenizer and re.findall("⟦(.*?)⟧", here.tokenizer.decode(prompt))
     if not found:
         return None
     encode = functools.partial(here.tokenizer.encode, add_special_tokens=False)
