@@ -90,8 +90,8 @@ POOL_MASKS: Final = 512
 # Drafts.
 
 # The command.
-SAMPLE_TOKENS: Final = 4000
-"""Tokens in one random text of `check --sample`."""
+SAMPLE_TOKENS: Final = 200
+"""Tokens by which a random text of `check --sample` may exceed twice the shortest text."""
 SAMPLE_ATTEMPTS: Final = 10
 """Random walks for each text that is asked for. Some do not end, or fail the final check."""
 

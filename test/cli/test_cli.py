@@ -55,17 +55,19 @@ def test_check_fails_on_a_wrong_verdict_and_samples_valid_texts(tmp_path, capsys
         {"regex": "yes|no", "accept": ["yes", "maybe"], "reject": ["no", "never"]},
         {"json_schema": {"multipleOf": 7919, "type": "integer"}, "accept": ["1"], "reject": ["2"]},
         {"response_format": FORMAT, "accept": ['{"a": ["x"]}'], "rejects": ["{}"]},
+        {"regex": "<a>.*</answer>"},
     ]
     path = tmp_path / "gate.jsonl"
     path.write_text("\n".join(map(json.dumps, lines)))
     assert main(["check", "--json", "--sample", "5", "--model", str(tiny_llama3()), str(path)]) == 1
-    words, numbers, objects = map(json.loads, capsys.readouterr().out.splitlines())
+    words, numbers, objects, tags = map(json.loads, capsys.readouterr().out.splitlines())
     assert words["error"] == "accept[1] is masked: maybe; reject[0] can be returned: no"
     assert numbers["error"] == "accept[0] fails the final check: 1"
     assert all(int(text) % 7919 == 0 for text in numbers["samples"])
     assert objects["ok"] and objects["warnings"] == [
         '"rejects" has no effect; did you mean "reject"?'
     ]
+    assert [text[-9:] for text in tags["samples"]] == ["</answer>"] * 5
     assert len(set(objects["samples"])) > 2 and len(objects["samples"]) == 5
     for text in objects["samples"]:
         jsonschema.validate(json.loads(text), SCHEMA)

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         compiler = stack.enter_context(
             contextlib.closing(Compiler(nursery, vocab, settings, style))
         )
-        rehearsal = Rehearsal(compiler, tokenizer, vocab, settings)
+        rehearsal = Rehearsal(compiler, tokenizer, vocab, settings, style)
         outcomes, shown = [], time.monotonic()
         for item in items:
             outcomes.append(rehearsal.run(item, args.sample))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
 
@@ -13,7 +15,8 @@ from grammar_guard import limits
 from grammar_guard.cli.files import Item
 from grammar_guard.cli.sampling import Sampler
 from grammar_guard.cli.spelling import schema_warnings
-from grammar_guard.constraints.forms import Constraint
+from grammar_guard.constraints import read
+from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import GuardError
 from grammar_guard.request.bits import is_allowed
@@ -44,7 +47,12 @@ class Outcome:
 
 class Rehearsal:
     def __init__(
-        self, compiler: Compiler, tokenizer: Any, vocab: Vocabulary, settings: Settings
+        self,
+        compiler: Compiler,
+        tokenizer: Any,
+        vocab: Vocabulary,
+        settings: Settings,
+        style: JsonStyle,
     ) -> None:
         if not vocab.end_ids:
             raise ValueError("the model has no end token")
@@ -52,6 +60,7 @@ class Rehearsal:
         self._tokenizer = tokenizer
         self._vocab = vocab
         self._settings = settings
+        self._style = style
         self._mask = np.empty((1, vocab.words), np.int32)
         self._sampler = Sampler(vocab)
         self._slowest = 0.0
@@ -75,15 +84,20 @@ class Rehearsal:
         outcome.engine, outcome.final_check = prepared.engine, prepared.deferred
         outcome.compile_ms = round(1000 * prepared.seconds, 3)
         outcome.slowest_mask_ms = round(1000 * self._slowest, 3)
-        walks = (self._sample(prepared) for _ in range(samples * limits.SAMPLE_ATTEMPTS))
-        outcome.samples = list(islice((text for text in walks if text is not None), samples))
+        if samples:
+            outcome.samples = list(
+                islice(self._samples(item.constraint, prepared, samples), samples)
+            )
         if len(outcome.samples) < samples:
             found = len(outcome.samples)
             outcome.warnings.append(f"only {found} random texts ended and passed the final check")
         return outcome
 
     def _walk(self, prepared: Prepared, text: str) -> Result:
-        vocab, guard = self._vocab, self._guard(prepared)
+        vocab = self._vocab
+        guard = GuardedMatcher(
+            prepared.compiled.matcher, EndRules(vocab, vocab.end_ids), self._settings
+        )
         try:
             tokens = self._tokenize(text)
         except ValueError:  # No tokens spell it.
@@ -103,22 +117,16 @@ class Rehearsal:
             return "masked"
         return "ok" if self._passes(prepared, text.encode()) else "failed"
 
-    def _sample(self, prepared: Prepared) -> str | None:
-        """None for a walk that does not end, or whose text fails the final check."""
-        guard = self._guard(prepared)
-        while guard.end is None and len(guard.tokens) < limits.SAMPLE_TOKENS:
-            guard.fill(self._mask, 0)
-            token = None if guard.error else self._sampler.pick(self._mask[0], len(guard.tokens))
-            if token is None:
-                return None
-            guard.accept(token)
-        data = b"".join(self._vocab.pieces[token] for token in guard.tokens[: guard.end])
-        is_reply = guard.end is not None and self._passes(prepared, data)
-        return data.decode(errors="replace") if is_reply else None
-
-    def _guard(self, prepared: Prepared) -> GuardedMatcher:
-        ends = EndRules(self._vocab, self._vocab.end_ids)
-        return GuardedMatcher(prepared.compiled.matcher, ends, self._settings)
+    def _samples(self, constraint: Constraint, prepared: Prepared, wanted: int) -> Iterator[str]:
+        """A walk that runs on is steered to its end, as with `close_in_budget`."""
+        engines, compiled = self._compiler.engines, prepared.compiled
+        with contextlib.suppress(GuardError):  # Only the automaton can close a reply.
+            reading = read(constraint, self._style, self._settings)
+            compiled = engines.compile(engines.plan(replace(reading, close_in_budget=True)))
+        for _ in range(wanted * limits.SAMPLE_ATTEMPTS):
+            text = self._sampler.walk(compiled.matcher())
+            if text is not None and self._passes(prepared, text):
+                yield text.decode(errors="replace")
 
     def _passes(self, prepared: Prepared, reply: bytes) -> bool:
         return not (prepared.check and self._compiler.check(prepared.check, reply).exception())
