@@ -132,6 +132,8 @@ def test_close_in_budget_is_on_if_any_schema_says_so_and_else_by_default():
     assert reading_of("a", "regex", close_in_budget=True).close_in_budget
     assert not reading_of(INT).close_in_budget
     assert not reading_of(off, close_in_budget=True).close_in_budget
+    tag = {"type": "structural_tag", "format": {"type": "json_schema", "json_schema": on}}
+    assert reading_of(tag, "structural_tag").close_in_budget
 
 
 @pytest.mark.parametrize(

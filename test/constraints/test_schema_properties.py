@@ -127,6 +127,7 @@ def examine(seed):
     schema = random_schema(rng, rng.choice([1, 2, 2]), is_open, ["date", "ipv4"] * (seed % 3 == 0))
     order = rng.choice(["declared", "loose", "any"])
     options = {"key_order": order, "undeclared_keys": rng.random() < 0.5}
+    options["close_in_budget"] = closes = seed % 5 > 2
     schema["x-grammar-guard"] = options | {"max_whitespace": rng.choice([1, 64])}
     oracle = Draft202012Validator(schema, format_checker=FormatChecker(["date", "ipv4"]))
     samples = [random_value(rng) for _ in range(40)]
@@ -144,7 +145,8 @@ def examine(seed):
             some_or_all = all if order == "any" else any
             assert some_or_all(served.verdict(text) == "ok" for text in texts), (schema, value)
     passed = 0
-    for reply in filter(None, (served.walk(rng) for _ in range(4))):
+    spares = (0, 3, 10, 30) if closes else (None,) * 4
+    for reply in filter(None, (served.walk(rng, spare=spare) for spare in spares)):
         if not served.fault(reply):
             assert oracle.is_valid(json.loads(reply, object_pairs_hook=no_duplicates)), (
                 schema,

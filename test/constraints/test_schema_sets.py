@@ -77,9 +77,12 @@ def test_every_value_can_be_used_and_no_more(make, minimum, values, count):
     rng = random.Random(0)
     for least in (0, count):
         schema = make(values, **{minimum: least})
-        served, oracle = Served(reading_of(schema, mask_only=True)), Draft202012Validator(schema)
-        for _ in range(8):
-            reply = served.walk(rng, patience=rng.choice([10, 1000]))
+        served, oracle = (
+            Served(reading_of(schema, mask_only=True, close_in_budget=True)),
+            Draft202012Validator(schema),
+        )
+        for spare in (None, None, None, None, 0, 1, 5, 20):
+            reply = served.walk(rng, patience=rng.choice([10, 1000]), spare=spare)
             assert oracle.is_valid(json.loads(reply, object_pairs_hook=no_duplicates)), reply
     with pytest.raises(GuardError) as caught:
         reading_of(make(values, **{minimum: count + 1}))

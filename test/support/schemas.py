@@ -47,14 +47,20 @@ class Served:
         except GuardError as error:
             return error.detail
 
-    def walk(self, rng, patience=40, longest=1500):
-        """A random finished reply, or None for one that ran on. It fails at a dead end."""
-        matcher, reply = self._compiled.matcher(), bytearray()
+    def walk(self, rng, patience=40, longest=1500, spare=None):
+        """A random finished reply, or None for one that ran on. It fails at a dead end.
+
+        With `spare`, the reply has to end within that many bytes more than the shortest.
+        """
+        matcher, reply, budget = self._compiled.matcher(), bytearray(), longest
+        if spare is not None:
+            matcher.automaton.set_budget(budget := matcher.automaton.need() + spare)
         while len(reply) < longest:
             tokens, complete = allowed(matcher, BYTES)
             assert tokens or complete, f"dead end after {bytes(reply)!r}"
+            assert complete or len(reply) < budget, f"no budget left after {bytes(reply)!r}"
             hurry = 0.1 + 0.9 * min(len(reply) / patience, 0.95)
-            if complete and (not tokens or rng.random() < hurry):
+            if complete and (not tokens or len(reply) == budget or rng.random() < hurry):
                 return reply.decode()
             roll = rng.random()
             liked = _CLOSERS[:3] if roll < hurry else _COMMON if roll < 0.9 else ()
