@@ -70,6 +70,16 @@ LISTED_MULTIPLES: Final = 512
 """Values of a `multipleOf` that are listed rather than matched by an automaton."""
 NUMBER_DIGITS: Final = 1000
 """Digits of a number in a schema, with its exponent written out. With more, it is refused."""
+MULTIPLE_DIGITS: Final = 20
+"""Digits of a multiple with no bound. Each costs a state for each remainder."""
+NUMERAL_DIGITS: Final = 100
+"""Digits that a stated bound or constant may be spelt out to."""
+OPEN_NUMBER_DIGITS: Final = 200
+"""The most that `GRAMMAR_GUARD_MAX_NUMBER_DIGITS` gives. A longer numeral could be infinity."""
+PROBE_DEPTH: Final = 8
+"""Levels of subschemas that are opened to tell early that a shape has no value."""
+ESCAPED_RANGES: Final = 12
+"""Ranges beyond ASCII in a class whose characters may also be written as escapes."""
 KEPT_NODES: Final = 512
 """Patterns, and results for their nodes, that a worker keeps for later schemas."""
 KEPT_NODE_SIZE: Final = 20_000

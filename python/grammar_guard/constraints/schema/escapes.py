@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from os.path import commonprefix
 
+from grammar_guard import limits
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.build import (
     ALL,
@@ -37,7 +38,6 @@ _RAW = subtract(ALL, (*_CONTROLS, (0x22, 0x22), (0x5C, 0x5C)))
 _BASIC: Ranges = ((0, 0xD7FF), (0xE000, 0xFFFF))
 _BEYOND_ASCII = subtract(_BASIC, ((0, 0x7F),))
 _ASTRAL = (0x10000, 0x10FFFF)
-_MOST_ESCAPED_RANGES = 12
 QUOTE = text('"')
 
 
@@ -68,7 +68,7 @@ def _escape(ranges: Ranges) -> Node:
     """Only an open character has every escape. Surrogates come in pairs or not at all."""
     letters = [letter for each, letter in _SHORT.items() if intersect(ranges, ranges_of(each))]
     wide = intersect(ranges, _BEYOND_ASCII)
-    coded = intersect(ranges, _CONTROLS) + (wide if len(wide) <= _MOST_ESCAPED_RANGES else ())
+    coded = intersect(ranges, _CONTROLS) + (wide if len(wide) <= limits.ESCAPED_RANGES else ())
     if ranges == ALL:
         letters, coded = [*letters, "/"], _BASIC
     codes = [span(f"{low:04x}", f"{high:04x}", HEX) for low, high in coded]

@@ -29,8 +29,6 @@ from grammar_guard.constraints.schema.shapes import Numeric
 
 _EXACT_DIGITS = 15
 """A numeral of this many digits survives being parsed into a double."""
-_LONG_DIGITS = 20
-"""Each digit costs a state for each remainder, so an open end stops at any 64-bit integer."""
 _PADDING = 2
 """Zeros that may follow the last digit that counts, as in 1.50."""
 _POINT = text(".")
@@ -73,8 +71,8 @@ def multiples_node(shape: Numeric, digits: int, rules: Rules) -> Node | None:
     low, high = -(-low // 10**zeros), high // 10**zeros
     modulus = math.lcm(unit, *skipped)
     states = modulus // math.gcd(modulus, 10**places)
-    room = 10 ** (_LONG_DIGITS + places) - 1
-    if states > 2 and digits > _LONG_DIGITS and -room // 10 < high and low < room // 10:
+    room = 10 ** (limits.MULTIPLE_DIGITS + places) - 1
+    if states > 2 and digits > limits.MULTIPLE_DIGITS and -room // 10 < high and low < room // 10:
         low, high = low if shape.low else -room, high if shape.high else room
     if states * len(str(max(-low, high))) + modulus * places > limits.MULTIPLE_STATES:
         return None

@@ -8,6 +8,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
+from grammar_guard import limits
 from grammar_guard.constraints.build import NOTHING, alt, one_of, optional, repeat, seq, text
 from grammar_guard.constraints.ir import Node
 from grammar_guard.constraints.schema.digits import decimals, digit, naturals
@@ -18,8 +19,6 @@ _LARGEST = Fraction(repr(sys.float_info.max))
 _SMALLEST = Fraction("5e-324")
 _EXACT_INTEGERS = 2**53
 _DOUBLE_DIGITS = 17
-_LONGEST_NUMERAL = 100
-"""Digits that a stated bound or constant may be spelt out to."""
 _MINUS = text("-")
 _E = one_of("eE")
 
@@ -44,11 +43,11 @@ def spellings(value: Number, integer: bool) -> list[str]:
     if isinstance(value, int):
         return [str(value)]
     found = []
-    if value == int(value) and float(value) == value and value.adjusted() < _LONGEST_NUMERAL:
+    if value == int(value) and float(value) == value and value.adjusted() < limits.NUMERAL_DIGITS:
         found.append(str(int(value)))
         if integer:
             return found
-    elif value.adjusted() > -_LONGEST_NUMERAL and value != int(value):
+    elif value.adjusted() > -limits.NUMERAL_DIGITS and value != int(value):
         found.append(format(value, "f"))
     if Decimal(shortest := repr(float(value))) == value:
         found.append(shortest)
@@ -61,7 +60,7 @@ def integer_range(shape: Numeric, digits: int) -> tuple[int, int]:
     high = shape.high and _integer_below(shape.high)
 
     def cap(far: int | None, near: int | None) -> int:
-        if far is not None and far < 10**_LONGEST_NUMERAL:
+        if far is not None and far < 10**limits.NUMERAL_DIGITS:
             return far
         room = 10 * near if near is not None and near >= 10**digits else 10**digits - 1
         return room if far is None else min(far, room)

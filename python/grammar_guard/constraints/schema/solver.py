@@ -23,8 +23,6 @@ from grammar_guard.constraints.schema.shapes import (
 )
 from grammar_guard.settings import Settings
 
-_DEEPEST_PROBE = 8
-
 Condition = tuple[Shape, list[Shape]] | None
 """The shape where a rule holds, and those where it fails. None: failing has no shape."""
 
@@ -58,7 +56,7 @@ class Solver:
         """True only if it is sure: it looks a few levels down."""
         if NO_VALUE[0] in term:
             return True
-        unsure = term in self._open or len(self._open) > _DEEPEST_PROBE
+        unsure = term in self._open or len(self._open) > limits.PROBE_DEPTH
         return (term in self._solved or not unsure) and not self.shapes(term)
 
     def member(self, shape: Object, key: str) -> Term:

@@ -164,11 +164,6 @@ class Strings:
         return nodes
 
 
-def first_of_both(node: Node) -> Node:
-    """With `walk.transform`, loosens a node until it holds no intersection."""
-    return node.items[0] if isinstance(node, Both) else node
-
-
 def has_both(node: Node) -> bool:
     return any(isinstance(part, Both) for part in walk.postorder(node))
 

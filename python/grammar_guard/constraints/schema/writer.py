@@ -29,8 +29,6 @@ from grammar_guard.constraints.schema.strings import Strings
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import KeyOrder, Settings
 
-_MOST_DIGITS = 200
-"""With a two-digit exponent, a longer numeral could parse as infinity."""
 WORDS = {None: "null", True: "true", False: "false"}
 
 
@@ -59,7 +57,7 @@ class Writer:
         self.strings = Strings(self.patterns, self.deferred)
         self.syntax = Syntax(self)
         self._style, self._settings, self._any_order = style, settings, any_order
-        self._digits = min(max(settings.max_number_digits, 1), _MOST_DIGITS)
+        self._digits = min(max(settings.max_number_digits, 1), limits.OPEN_NUMBER_DIGITS)
         self._scopes: dict[Options, _Scope] = {}
         self._scope = self._scope_of(options)
         self._scalars: dict[Shape, Node] = {}
