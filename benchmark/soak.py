@@ -19,6 +19,7 @@ from support.traffic import traffic
 SMALL_CACHES = {"GRAMMAR_GUARD_CACHE_MB": "32", "GRAMMAR_GUARD_MASK_CACHE_MB": "32"}
 # SGLang's own setting makes it admit as if replies were short, so that the pool runs out.
 CRAMPED = ["--schedule-conservativeness", 0.1, "--log-level", "warning"]
+TOOLS = ["--tool-call-parser", "llama3"]
 MIXED = ["--max-total-tokens", 500, "--chunked-prefill-size", 256, "--enable-mixed-chunk"]
 GROWTH = 1.03  # Allowed from the third quarter of a run to the last.
 
@@ -36,7 +37,7 @@ def progress(report):
 
 
 def guarded(name, flags, calls, concurrency):
-    with Server(tiny_llama3(), [*CRAMPED, *flags], SMALL_CACHES) as server:
+    with Server(tiny_llama3(), [*CRAMPED, *TOOLS, *flags], SMALL_CACHES) as server:
         started = time.monotonic()
         report = soak(server.url, calls, concurrency, server, progress)
         if not report.died and not leaks_nothing(server):
@@ -56,7 +57,7 @@ def guarded(name, flags, calls, concurrency):
 
 
 def stock(calls, concurrency):
-    with Server(tiny_llama3(), [*CRAMPED, *MIXED], {"GRAMMAR_GUARD": "off"}) as server:
+    with Server(tiny_llama3(), [*CRAMPED, *TOOLS, *MIXED], {"GRAMMAR_GUARD": "off"}) as server:
         started = time.monotonic()
         report = soak(server.url, calls, concurrency)
     show(

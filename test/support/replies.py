@@ -53,8 +53,12 @@ def parsers(server, tools, reasoning=None):
 
 def check_case(server, case, stream):
     with parsers(server, case["server"]):
-        received = ask(server, case["writes"], case["body"], case.get("path", CHAT), stream)
+        received = ask_case(server, case, stream)
     assert any(meets(received, wanted) for wanted in case["expect"]), received
+
+
+def ask_case(server, case, stream):
+    return ask(server, case["writes"], case["body"], case.get("path", CHAT), stream)
 
 
 def ask(server, writes, body, path=CHAT, stream=False):

@@ -11,6 +11,8 @@ import aiohttp
 import psutil
 import requests
 
+from support.replies import CHAT, Received, read_events
+
 _HANG_SECONDS = 180
 _WEIGH_EVERY, _KILL_EVERY = 25, 250
 
@@ -74,17 +76,23 @@ def leaks_nothing(server):
 
 
 async def _send(session, url, call, report):
-    async with session.post(f"{url}/generate", json=call.body) as response:
+    async with session.post(url + call.path, json=call.body) as response:
         if call.leaves:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(response.content.readany(), 0.1)
             response.close()
             return "left"
         page = await response.text()
+    if call.path == CHAT:
+        received = Received(error=page, status=response.status)
+        if response.ok:
+            received = read_events(CHAT, map(json.loads, _events(page)))
+        if problem := call.judge(received):
+            report.problems.append((problem, call.body))
+        return f"tools {received.finish or 'error'}"
     status, finish, text, error = response.status, None, "", page
     if status == 200:
-        lines = [line[6:] for line in page.split("\n") if line.startswith("data: {")]
-        last = json.loads(lines[-1] if lines else page)
+        last = json.loads(_events(page)[-1])
         reason = last.get("error") or last["meta_info"]["finish_reason"]
         status = reason.get("status_code") or reason.get("code") or 200
         finish, text, error = reason["type"], last.get("text"), reason.get("message", "")
@@ -93,6 +101,10 @@ async def _send(session, url, call, report):
     if problem := call.judge(status, finish, text, error):
         report.problems.append((problem, call.body))
     return f"{call.kind} {finish if status == 200 else status}"
+
+
+def _events(page):
+    return [line[6:] for line in page.split("\n") if line.startswith("data: {")] or [page]
 
 
 def _visit(server, report, kill):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import jsonschema
 
 from support.client import cases
+from support.replies import CHAT
 
 _REGEXES = [
     "yes|no",
@@ -77,6 +78,7 @@ class Call:
     matches: str | None = None
     leaves: bool = False
     """Whether the client hangs up early."""
+    path = "/generate"
 
     def judge(self, status, finish, text, error):
         """What is wrong with the reply, if anything."""
@@ -95,13 +97,7 @@ class Call:
     def _is_valid(self, text):
         params = self.body["sampling_params"]
         if "json_schema" in params:
-            try:
-                value = json.loads(text, object_pairs_hook=_without_duplicates)
-            except ValueError:
-                return False
-            return jsonschema.Draft202012Validator(json.loads(params["json_schema"])).is_valid(
-                value
-            )
+            return _is_json_of(json.loads(params["json_schema"]), text)
         if self.matches == "pairs":
             return text == "(" * text.count("(") + "x" + ")" * text.count("(")
         if self.matches == "braces":
@@ -111,10 +107,42 @@ class Call:
         return re.fullmatch(self.matches or params["regex"], text) is not None
 
 
+@dataclass(frozen=True)
+class Chat:
+    """A chat request with tools, which is judged on what the client got."""
+
+    body: dict
+    allowed: dict
+    """By name, the schemas of the tools that may be called."""
+    leaves: bool = False
+    path = CHAT
+
+    def judge(self, received):
+        body, calls = self.body, received.calls
+        if received.finish is None:
+            fair = "[final_check in structural_tag]" in received.error
+            return None if fair else f"a request with tools failed: {received.error[:200]}"
+        if received.finish != "stop":
+            return (
+                None if received.finish == "length" else f"a request ended with {received.finish}"
+            )
+        values = [(self.allowed.get(name, False), arguments) for name, arguments in calls]
+        if not calls and "response_format" in body:
+            values = [(body["response_format"]["json_schema"]["schema"], received.content)]
+        least = body["tool_choice"] not in ("auto", "none")
+        most = len(calls) if body["parallel_tool_calls"] else 1
+        if not (least <= len(calls) <= most and all(_is_json_of(*each) for each in values)):
+            return f"an invalid reply ended normally: {str(received)[:200]}"
+        return None
+
+
 def traffic(count, seed=0, gentle=False):
     """`gentle` leaves out the costly constraints, the long replies and Llama 3's ids."""
     rng, costly = random.Random(seed), cases("costly")
     for number in range(count):
+        if rng.random() < 0.08:
+            yield _chat(rng, number, gentle)
+            continue
         params, matches = {"max_new_tokens": rng.choice([4, 8, 16, 24])}, None
         for settings in rng.sample(_AWKWARD, rng.randrange(3)):
             params |= settings
@@ -142,6 +170,36 @@ def _constraint(rng, number):
         return {"regex": rng.choice(_REGEXES)}, None
     if roll < 0.55:
         return rng.choice(_GRAMMARS)
+    return {"json_schema": json.dumps(_schema(rng, number))}, None
+
+
+def _chat(rng, number, gentle):
+    schemas = {name: _schema(rng, number) for name in ("f", "g")}
+    functions = [{"name": n, "strict": True, "parameters": each} for n, each in schemas.items()]
+    only_g = {"type": "function", "function": {"name": "g"}}
+    among = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [only_g]}}
+    choice = rng.choice(["auto", "auto", "required", "none", only_g, among])
+    leaves = rng.random() < 0.03
+    body = {
+        "model": "default",
+        "messages": [{"role": "user", "content": f"Request {number}"}],
+        "tools": [{"type": "function", "function": each} for each in functions],
+        "tool_choice": choice,
+        "parallel_tool_calls": rng.random() < 0.5,
+        "chat_template_kwargs": {"enable_thinking": False},
+        "max_tokens": 48,
+        "stream": leaves or rng.random() < 0.5,
+    } | ({} if gentle else {"logit_bias": _TO_THE_POINT})
+    if rng.random() < 0.5:
+        answer = {"name": "answer", "schema": _schema(rng, number)}
+        body["response_format"] = {"type": "json_schema", "json_schema": answer}
+    allowed = (
+        {"g": schemas["g"]} if isinstance(choice, dict) else {} if choice == "none" else schemas
+    )
+    return Chat(body, allowed, leaves)
+
+
+def _schema(rng, number):
     fields = [
         {"type": "boolean"},
         {"enum": ["a", 1, None]},
@@ -158,8 +216,15 @@ def _constraint(rng, number):
         {"type": "object"},
     ]
     name = f"k{number}" if rng.random() < 0.15 else "k"  # Some that nobody has sent before.
-    schema = {"type": "object", "properties": {name: rng.choice(fields)}, "required": [name]}
-    return {"json_schema": json.dumps(schema)}, None
+    return {"type": "object", "properties": {name: rng.choice(fields)}, "required": [name]}
+
+
+def _is_json_of(schema, text):
+    try:
+        value = json.loads(text, object_pairs_hook=_without_duplicates)
+    except ValueError:
+        return False
+    return jsonschema.Draft202012Validator(schema).is_valid(value)
 
 
 def _without_duplicates(pairs):

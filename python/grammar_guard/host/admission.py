@@ -15,7 +15,7 @@ from grammar_guard.errors import Cause, GuardError, as_guard_error
 from grammar_guard.host import release, runtime
 from grammar_guard.host.finish import refuse
 from grammar_guard.host.grammar import RequestGrammar
-from grammar_guard.host.reasoning import Answer, ReasoningMatcher
+from grammar_guard.host.reasoning import Answer, reasoning_matcher
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.matcher.protocol import Matcher
 from grammar_guard.request.beginning import Beginning
@@ -143,7 +143,7 @@ def _bind_thinking_only(state: Runtime, req: Any) -> None:
     beginning = Beginning.of(req.sampling_params.custom_params, req.origin_input_ids)
 
     def open_matcher() -> Matcher:
-        matcher = ReasoningMatcher(wrap, state.vocab, frozenset())
+        matcher = reasoning_matcher(wrap, state.vocab, frozenset())
         beginning.resume(matcher, state.vocab)
         return matcher
 
@@ -176,7 +176,7 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         matcher = answer.bind(prepared.compiled).matcher
         beginning.continue_json(matcher, state.vocab)
         if wrap is not answer:
-            matcher = ReasoningMatcher(wrap, state.vocab, ends.ids - ends.textual)
+            matcher = reasoning_matcher(wrap, state.vocab, ends.ids - ends.textual)
         beginning.resume(matcher, state.vocab)
         if closers:
             matcher = ClosingMatcher(matcher, state.vocab, closers)

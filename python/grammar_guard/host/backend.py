@@ -18,6 +18,7 @@ from grammar_guard.host.grammar import MaskOperations
 from grammar_guard.host.reasoning import Answer, set_token_filter
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.matcher.protocol import Bitmask
+from grammar_guard.request.thinking import is_spelt, thinking_ends, tool_start_of
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.sandbox.workers import Nursery
@@ -81,6 +82,18 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
 
 class GuardReasoner(ReasonerGrammarBackend):
     """SGLang's reasoning wrap, without its threads and cache."""
+
+    def __init__(self, backend: GuardBackend, parser: Any, tokenizer: Any, is_strict: bool) -> None:
+        super().__init__(backend, parser, tokenizer, is_strict)
+        self._tool_start = tool_start_of(parser.detector)
+        if is_spelt(vocab := backend.runtime.vocab, self.think_end_ids):
+            # Searches the vocabulary now, and not in the first request's step.
+            thinking_ends(vocab, tuple(self.think_end_ids), self._tool_start)
+
+    def _make_grammar_object(self, *args: Any, **kwargs: Any) -> Any:
+        wrap = super()._make_grammar_object(*args, **kwargs)
+        wrap.tool_start = self._tool_start  # The wrap has only its ids, and only from 1.0 on.
+        return wrap
 
     def get_cached_or_future_value(self, key: Key, require_reasoning: bool) -> tuple[Any, bool]:
         return self._init_value_dispatch(key, require_reasoning), True

@@ -1,7 +1,7 @@
-"""SGLang's reasoning wrap, presented as a matcher.
+"""A reply that starts with thinking, presented as a matcher.
 
-The wrap decides when thinking ends and applies strict thinking and budgets. It sits between the
-guard and the engine, so that a failure inside it ends one request like any other.
+SGLang's reasoning wrap applies strict thinking and budgets. It sits between the guard and the
+engine, so that a failure inside it ends one request like any other.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObjec
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.matcher.protocol import Bitmask, Compiled, Matcher
 from grammar_guard.request.bits import TokenBits
+from grammar_guard.request.thinking import is_spelt, thinking_ends
 from grammar_guard.vocab import Vocabulary
 from grammar_guard_kernel import matcher as kernel
 
@@ -66,15 +67,23 @@ class Answer(BaseGrammarObject):
         return Answer(self.constraint).bind(self._compiled)
 
 
-class ReasoningMatcher(Matcher):
+def reasoning_matcher(wrap: Any, vocab: Vocabulary, end_ids: frozenset[int]) -> ReasoningMatcher:
     """`wrap.grammar` is a bound `Answer`, or None for a plain request under strict thinking."""
+    is_usual = type(wrap) is ReasonerGrammarObject and not wrap.reasoning_in_grammar
+    by_text = is_usual and wrap.grammar is not None and not wrap._is_generation()
+    by_text = by_text and is_spelt(vocab, _marker_ids(wrap))
+    return (TextReasoningMatcher if by_text else ReasoningMatcher)(wrap, vocab, end_ids)
+
+
+class ReasoningMatcher(Matcher):
+    """The wrap decides, by token ids, where the thinking ends."""
 
     def __init__(self, wrap: Any, vocab: Vocabulary, end_ids: frozenset[int]) -> None:
         self._wrap = wrap
         self._answer: Answer | None = wrap.grammar
         # Thinking is free text that may use control tokens. It may not end the request, though,
         # unless an empty answer would do.
-        markers = frozenset((*wrap.think_end_ids, *getattr(wrap, "tool_start_ids", ())))
+        markers = frozenset(_marker_ids(wrap))
         self._never_thought = _never_thought(vocab, end_ids, markers)
         self._silent_ends = frozenset(t for t in end_ids - markers if not vocab.is_text(t))
 
@@ -122,6 +131,104 @@ class ReasoningMatcher(Matcher):
 
     def is_complete(self) -> bool:
         return self._answer is not None and self._answer.matcher.is_complete()
+
+
+class TextReasoningMatcher(ReasoningMatcher):
+    """The thinking ends where its text does, however it is tokenized, as for a reasoning parser.
+
+    The wrap sees only the tokens of the thinking. `api/thinking.py` splits the text by this rule.
+    """
+
+    _answer: Answer
+
+    def __init__(self, wrap: Any, vocab: Vocabulary, end_ids: frozenset[int]) -> None:
+        super().__init__(wrap, vocab, end_ids)
+        wrap.grammar = None
+        self._vocab = vocab
+        self._ends = thinking_ends(vocab, wrap.think_end_ids, wrap.tool_start)
+        self._opener = wrap.think_start_id if getattr(wrap, "_awaits_opener", False) else None
+        """The token with which the model may start to think. Any other starts the answer."""
+        self._partials = [b""]
+        """At the start and after each token of the thinking, the start of a marker at its end."""
+        self._answer_length: int | None = None
+        """The tokens since the one that ended the thinking. None until then."""
+        self._misfits: dict[bytes, TokenBits] = {}
+
+    @property
+    def thinking_is_over(self) -> bool:
+        return self._answer_length is not None
+
+    @property
+    def end_of_thinking(self) -> Sequence[int]:
+        return () if self.thinking_is_over else super().end_of_thinking
+
+    def fill(self, mask: Bitmask, row: int) -> bool:
+        if self.thinking_is_over:
+            return self._answer.matcher.fill(mask, row)
+        if self._may_skip_thinking:
+            is_complete = self._answer.matcher.fill(mask, row)
+            _bits((self._opener,)).allow(mask[row])
+            return is_complete
+        mask[row] = -1
+        self._wrap.fill_vocab_mask(mask, row)
+        self._never_thought.forbid(mask[row])
+        self._misfits_after(self._partials[-1]).forbid(mask[row])
+        return self._wrap._can_think_more() and self.is_complete()
+
+    def accept(self, token: int) -> bool:
+        if token in self._silent_ends:
+            return False
+        if self._answer_length is not None:
+            is_taken = self._answer.try_accept_tokens([token])
+            self._answer_length += is_taken
+            return is_taken
+        partial, start = self._partials[-1], None
+        if self._may_skip_thinking and token != self._opener:
+            start = [token]
+        elif (text := self._ends.answer_start(partial, token)) is not None:
+            start = self._spell(text, token)
+        if start is not None:
+            if not self._answer.try_accept_tokens(start):
+                return False
+            self._answer_length = 0
+        self._partials.append(self._ends.partial(partial + self._vocab.pieces[token]))
+        self._wrap.accept_token(token)
+        return True
+
+    def rollback(self, count: int) -> None:
+        if self._answer_length is not None:
+            if count <= self._answer_length:
+                self._answer.rollback(count)
+                self._answer_length -= count
+                return
+            self._answer.rollback(len(self._answer.tokens))
+            count, self._answer_length = count - self._answer_length, None
+        del self._partials[len(self._partials) - count :]
+        self._wrap.rollback(count)
+
+    @property
+    def _may_skip_thinking(self) -> bool:
+        return self._opener is not None and len(self._partials) == 1
+
+    def _misfits_after(self, partial: bytes) -> TokenBits:
+        """The tokens that would end the thinking with a start that no answer has."""
+        if partial not in self._misfits:
+            misfits = []
+            for token, text in self._ends.endings(partial):
+                start = self._spell(text, token)
+                if self._answer.try_accept_tokens(start):
+                    self._answer.rollback(len(start))
+                else:
+                    misfits.append(token)
+            self._misfits[partial] = TokenBits(misfits)
+        return self._misfits[partial]
+
+    def _spell(self, text: bytes, token: int) -> list[int]:
+        return [token] if text == self._vocab.pieces[token] else self._vocab.spell(text)
+
+
+def _marker_ids(wrap: Any) -> tuple[int, ...]:
+    return (*wrap.think_end_ids, *getattr(wrap, "tool_start_ids", ()))
 
 
 def set_token_filter(

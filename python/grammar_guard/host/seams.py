@@ -199,6 +199,64 @@ def _http() -> list[Hook]:
     ]
 
 
+def tools() -> list[Hook]:
+    from grammar_guard.api import parsers, turn
+    from grammar_guard.api.tools import check, constraint, request, schemas
+
+    srt = "sglang.srt"
+    chat = f"{srt}.entrypoints.openai.serving_chat.OpenAIServingChat"
+    responses = f"{srt}.entrypoints.openai.serving_responses.OpenAIServingResponses"
+    return [
+        Hook(
+            f"{srt}.entrypoints.http_server.ORJSONRequest.json",
+            request.read_body,
+            "`allowed_tools` fails validation.",
+        ),
+        Hook(
+            f"{chat}.__init__",
+            turn.start_serving,
+            "Without a tool parser, a forced call is returned as content.",
+        ),
+        Hook(
+            f"{chat}._validate_request",
+            schemas.validate_request,
+            "A tool's schema is refused for what works in `response_format`.",
+        ),
+        *(
+            Hook(target, turn.list_tools, "A tool parser is told of the tools, not of the request.")
+            for target in (f"{chat}._effective_tools", f"{responses}._response_tools_to_chat_tools")
+        ),
+        Hook(
+            f"{responses}._make_request_with_harmony",
+            request.refuse_strict_under_harmony,
+            "`strict` is ignored for gpt-oss.",
+        ),
+        *(
+            Hook(
+                f"{srt}.entrypoints.openai.protocol.{name}.to_sampling_params",
+                constraint.to_sampling_params,
+                "The tool grammar ignores the choice, and gives way to `response_format`.",
+            )
+            for name in ("ChatCompletionRequest", "ResponsesRequest")
+        ),
+        Hook(
+            f"{srt}.function_call.function_call_parser.FunctionCallParser.__init__",
+            parsers.make_tool_parser,
+            "A parser changes values, and finds calls inside strings.",
+        ),
+        Hook(
+            f"{srt}.parser.reasoning_parser.ReasoningParser.__init__",
+            parsers.make_reasoning_parser,
+            "A parser cuts a constrained answer at a marker inside it.",
+        ),
+        Hook(
+            f"{srt}.managers.tokenizer_manager.TokenizerManager.generate_request",
+            check.generate_request,
+            "Nothing checks what the parsers make of a reply.",
+        ),
+    ]
+
+
 def _tokenizer_manager() -> list[Hook]:
     from grammar_guard.api import errors, sampling_params
 
@@ -270,7 +328,7 @@ BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
     _CONTROLLER: _data_parallel,
     "sglang.srt.managers.detokenizer_manager": _detokenizer,
     "sglang.srt.entrypoints.openai.serving_base": _openai,
-    "sglang.srt.entrypoints.http_server": _http,
+    "sglang.srt.entrypoints.http_server": lambda: [*_http(), *tools()],
     "sglang.srt.managers.tokenizer_manager": _tokenizer_manager,
     "sglang.srt.entrypoints.engine": _engine,
 }

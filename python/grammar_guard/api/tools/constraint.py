@@ -1,0 +1,97 @@
+"""Puts the one constraint that covers a request's calls and its answer in its sampling params."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any, get_args
+
+from sglang.srt.entrypoints.openai.protocol import Tool
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.parser.response_template import ResponseTemplateToolDetector
+
+from grammar_guard.api.thinking import frames_answer
+from grammar_guard.api.tools import grammar
+from grammar_guard.api.tools.contract import Contract, Format
+from grammar_guard.api.tools.request import refusal
+from grammar_guard.api.turn import SamplingParams, Turn, turn_of
+from grammar_guard.constraints.forms import Kind
+from grammar_guard.errors import Cause
+
+Params = dict[str, Any]
+
+
+def to_sampling_params(
+    original: Callable[..., Params], request: Any, *args: Any, **kwargs: Any
+) -> Params:
+    if (turn := turn_of(request)) is None:
+        return original(request, *args, **kwargs)
+    stock = kwargs.pop("tool_call_constraint", None)
+    params = original(request, *args, **kwargs)
+    given = _kinds_in(params)
+    contract = turn.contract = turn.find_contract(params)
+    turn.is_exact = bool(given - {"structural_tag"})
+    if contract is None:
+        if stock is not None:
+            params = original(request, *args, **kwargs, tool_call_constraint=stock)
+    elif contract.forced and given - {"json_schema"}:
+        raise refusal("a forced tool call cannot be combined with regex, ebnf or a structural tag")
+    elif "structural_tag" in given or (contract.answer and turn.continues_message):
+        pass  # The client's own grammar covers the reply. Calls in it are still checked.
+    elif contract.syntaxes:
+        turn.is_exact = not contract.allows_prose
+        _set_tag(params, grammar.reply_format(contract))
+    else:
+        _constrain_as_stock(turn, contract, params, stock)
+    turn.is_constrained, turn.is_settled = bool(_kinds_in(params)), True
+    params = SamplingParams(params)
+    params.turn = turn
+    return params
+
+
+def stock_tools(turn: Turn, contract: Contract) -> list[Any]:
+    """The tools from which SGLang would write the contract's grammar."""
+    functions = {tool.function.name: tool.function for tool in turn.tools}
+    nothing = {"type": "object", "properties": {}, "additionalProperties": False}
+    strict = {
+        name: {"strict": True, "parameters": contract.parameters[name] or nothing}
+        for name in contract.strict & contract.parameters.keys()
+    }
+    return [
+        Tool(function=functions[name].model_copy(update=strict.get(name)))
+        for name in contract.parameters
+    ]
+
+
+def _constrain_as_stock(
+    turn: Turn, contract: Contract, params: Params, stock: tuple[str, Any] | None
+) -> None:
+    """`stock` is SGLang's own constraint on the calls."""
+    name = turn.serving.tool_call_parser
+    if contract.answer is not None:
+        is_template = issubclass(turn.tool_detector, ResponseTemplateToolDetector)
+        if is_template or frames_answer(turn.serving._reasoning_detector):
+            return  # SGLang's grammar of the whole turn has room for calls.
+        parser = FunctionCallParser(stock_tools(turn, contract), name, tokenizer=turn.tokenizer)
+        stock = parser.get_structure_constraint("required", not contract.single)
+    if stock is None:
+        if any(tool.function.strict for tool in turn.tools):
+            detail = f"the tool parser {name} has no grammar for its calls, so none can be strict"
+            raise refusal(detail, Cause.UNSUPPORTED)
+        if contract.forced:
+            params.pop("json_schema", None)
+    elif stock[0] == "json_schema" and contract.answer is None:
+        params["json_schema"] = json.dumps(stock[1])
+    else:
+        _set_tag(params, grammar.stock_format(contract, *stock))
+
+
+def _kinds_in(params: Params) -> set[str]:
+    return {kind for kind in get_args(Kind) if params.get(kind)}
+
+
+def _set_tag(params: Params, format: Format | None) -> None:
+    if format is not None:
+        for kind in get_args(Kind):
+            params.pop(kind, None)
+        params["structural_tag"] = json.dumps({"type": "structural_tag", "format": format})

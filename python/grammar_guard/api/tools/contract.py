@@ -1,0 +1,68 @@
+"""What a request allows its reply to be, once it offers tools."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from grammar_guard.api.tools.syntax import Syntax
+from grammar_guard.constraints.options import KEYWORD, marked
+
+Format = dict[str, Any]
+"""A part of a structural tag."""
+
+_NO_ARGUMENTS = {"type": "object", "additionalProperties": False, KEYWORD: {"max_whitespace": 0}}
+
+
+@dataclass(frozen=True)
+class Contract:
+    parameters: dict[str, Any]
+    """By name, the schema of each tool that may be called, as the client sent it."""
+    strict: frozenset[str]
+    """The tools whose arguments have to satisfy their schemas."""
+    forced: bool
+    """The reply has to be calls."""
+    single: bool
+    """It may hold one call at most."""
+    answer: Format | None
+    """What a reply without calls has to be. None: any text."""
+    syntaxes: tuple[Syntax, ...]
+    """How calls are written. Empty where SGLang writes their grammar and reads them."""
+
+    @property
+    def allows_prose(self) -> bool:
+        """Whether free text may stand around the calls, or in their place."""
+        return not self.forced and self.answer is None
+
+    @property
+    def may_start_blank(self) -> bool:
+        """Whether line breaks at the start of the reply cannot be part of an answer."""
+        return self.answer is None or self.answer["type"] == "json_schema"
+
+    def schema(self, name: str) -> Any:
+        """What the tool's arguments have to satisfy."""
+        if name in self.strict:
+            return self._declared(name)
+        return self._open(name, {"properties": {key: {} for key in self._properties(name)}})
+
+    def readings(self, name: str) -> list[Any]:
+        """The schemas to read the arguments by, best first. In XML they tell `7` from `"7"`."""
+        if name in self.strict:
+            return [self.schema(name)]
+        return [self._open(name, self._declared(name)), self.schema(name)]
+
+    def _declared(self, name: str) -> Any:
+        schema = self.parameters[name] or _NO_ARGUMENTS
+        return marked(
+            {"type": "object"} | schema if isinstance(schema, dict) else schema, tool=True
+        )
+
+    def _open(self, name: str, schema: Any) -> Any:
+        anything = {"type": "object", "required": [], "additionalProperties": True}
+        schema = (schema if isinstance(schema, dict) else {}) | anything
+        return marked(schema, tool=True, undeclared_keys=True)
+
+    def _properties(self, name: str) -> list[str]:
+        schema = self.parameters[name]
+        properties = schema.get("properties") if isinstance(schema, dict) else None
+        return list(properties) if isinstance(properties, dict) else []

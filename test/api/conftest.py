@@ -1,0 +1,163 @@
+"""SGLang's real chat route and parsers under our hooks, on a random walk through the real masks."""
+
+import asyncio
+import functools
+import json
+import string
+from types import SimpleNamespace
+
+import pytest
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
+from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.parser.reasoning_parser import ReasoningParser
+from sglang.srt.parser.template_manager import TemplateManager
+from sglang.srt.runtime_context import get_context
+
+from grammar_guard import hooks
+from grammar_guard.api.tools import check
+from grammar_guard.api.tools.detector import NO_PARSER
+from grammar_guard.api.tools.syntax import SYNTAXES
+from grammar_guard.constraints import read
+from grammar_guard.constraints.forms import JsonStyle
+from grammar_guard.host import seams
+from grammar_guard.host.backend import GuardBackend, GuardReasoner
+from grammar_guard.host.reasoning import reasoning_matcher
+from grammar_guard.matcher import Engines
+from grammar_guard.settings import Settings
+from support.masks import allowed
+from support.replies import CHAT, Received, read_events
+from support.vocabularies import toy
+
+_LONGEST_WALK = 3000
+_ENDINGS = ('"', "}", "]", "</parameter>", "</arg_value>", '<|"|>', "</｜DSML｜parameter>")
+_ENDINGS += tuple(sorted({each.closing for all_ in SYNTAXES.values() for each in all_} - {""}))
+_AWKWARD = (">\n\n", '>{"', ">x", "think>", "</", "null", "true", "<think>", "<tool_call>")
+_WIDE = [bytes([byte]) for byte in sorted(set("｜▁◁▷é".encode()))]
+VOCAB = toy([*dict.fromkeys([*string.printable[:-3], *_WIDE, *_ENDINGS, *_AWKWARD])])
+END = VOCAB.size - 1
+
+
+class Tokenizer:
+    chat_template = None
+
+    def encode(self, text, **_):
+        return VOCAB.spell(text.encode())
+
+    def get_vocab(self):
+        return {}
+
+    def convert_tokens_to_ids(self, token):
+        return None
+
+    def decode(self, tokens, **_):
+        return b"".join(VOCAB.pieces[token] for token in tokens).decode(errors="ignore")
+
+
+class Route:
+    """Stands where the tokenizer manager does, which would pass each request to a scheduler."""
+
+    tokenizer, served_model_name, server_args = Tokenizer(), "default", None
+    request_logger = SimpleNamespace(log_requests=False)
+    model_config = SimpleNamespace(
+        hf_config=SimpleNamespace(architectures=["Toy"], model_type="toy"),
+        is_multimodal=False,
+        vocab_size=VOCAB.size,
+        get_default_sampling_params=dict,
+    )
+
+    def __init__(self, tool_parser=None, reasoning_parser=None):
+        self.config_value = {
+            "grammar_backend": "xgrammar",
+            "reasoning_parser": reasoning_parser,
+        }.get
+        self._serving = OpenAIServingChat(self, TemplateManager())
+        # Afterwards, since some names would ask for their family's own prompt encoder.
+        self._serving.tool_call_parser = tool_parser or self._serving.tool_call_parser
+        self._backend = GuardBackend(SimpleNamespace(vocab=VOCAB))
+        if reasoning_parser:
+            parser = ReasoningParser(reasoning_parser, tokenizer=self.tokenizer)
+            self._backend = GuardReasoner(self._backend, parser, self.tokenizer, False)
+        self.text = ""
+        """What the model wrote last."""
+
+    def ask(self, body, rng, writes="", thinks=False, stream=False):
+        """The model follows `writes`, in any spelling, for as long as the masks let it."""
+        self._rng, self._writes = rng, writes.encode()
+        self._serving._get_reasoning_from_request = lambda _: thinks
+        usual = {"messages": [{"role": "user", "content": ""}], "input_ids": [0], "stream": stream}
+        return asyncio.run(self._ask(ChatCompletionRequest(**usual | body)))
+
+    async def _ask(self, request):
+        response = await self._serving.handle_request(request, None)
+        if hasattr(response, "body_iterator"):
+            events = [json.loads(line[6:]) async for line in response.body_iterator if "{" in line]
+            return read_events(CHAT, events)
+        if hasattr(response, "status_code"):
+            return Received(error=response.body.decode(), status=response.status_code)
+        return read_events(CHAT, [response.model_dump()])
+
+    def create_abort_task(self, request):
+        return None
+
+    def generate_request(self, request, raw_request):
+        return check.generate_request(Route._generate, self, request)
+
+    async def _generate(self, request):
+        tokens, finish = self._walk(self._matcher(request))
+        self.text = self.tokenizer.decode(tokens)
+        meta = {"id": "walk", "prompt_tokens": 1, "completion_tokens": 1, "weight_version": "0"}
+        length = 0
+        while request.stream and (length := length + self._rng.choice([1, 1, 5])) < len(tokens):
+            text = self.tokenizer.decode(tokens[:length])
+            yield {"text": text, "meta_info": meta | {"finish_reason": None}}
+        reason = {"type": finish, "matched": END}
+        yield {"text": self.text, "meta_info": meta | {"finish_reason": reason}}
+
+    def _matcher(self, request):
+        params, kinds = request.sampling_params, ("json_schema", "regex", "structural_tag")
+        keys = [(kind.removesuffix("_schema"), params[kind]) for kind in kinds if params.get(kind)]
+        key = keys[0] if keys else ("regex", "(?s).*")
+        wrap, _ = self._backend.get_cached_or_future_value(key, request.require_reasoning)
+        answer = getattr(wrap, "grammar", wrap)
+        matcher = answer.bind(_compiled(answer.constraint)).matcher
+        return matcher if wrap is answer else reasoning_matcher(wrap, VOCAB, VOCAB.end_ids)
+
+    def _walk(self, matcher):
+        tokens, rest, rng = [], self._writes, self._rng
+        while len(tokens) < _LONGEST_WALK:
+            options, is_complete = allowed(matcher, VOCAB)
+            options = sorted(token for token in options if token < END)
+            scripted = [token for token in options if rest.startswith(VOCAB.pieces[token])]
+            if not scripted and is_complete and (self._writes or not options or rng.random() < 0.8):
+                return tokens, "stop"
+            token = rng.choices(scripted or options, map(_weight, scripted or options))[0]
+            rest = rest[len(VOCAB.pieces[token]) :] if scripted else b""
+            assert matcher.accept(token)
+            tokens.append(token)
+        return tokens, "length"
+
+
+def _weight(token):
+    piece = VOCAB.pieces[token].decode(errors="replace")
+    return 30 if piece in _ENDINGS else 5 if piece in _AWKWARD else 1
+
+
+_ENGINES = Engines(VOCAB, Settings())
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(constraint):
+    return _ENGINES.compile(_ENGINES.plan(read(constraint, JsonStyle(), Settings())))
+
+
+@pytest.fixture(scope="module")
+def route():
+    """Makes a `Route` from the names of a tool parser and a reasoning parser."""
+    with pytest.MonkeyPatch.context() as patch, get_context().override_server_args():
+        for hook in seams.tools():
+            owner, name = hooks.resolve(hook)
+            patch.setattr(owner, name, getattr(owner, name))  # So that it is put back.
+        patch.setitem(FunctionCallParser.ToolCallParserEnum, NO_PARSER, None)
+        hooks.apply(seams.tools())
+        yield functools.cache(Route)
