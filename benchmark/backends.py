@@ -1,7 +1,11 @@
-"""The guard and SGLang's own two backends in one process, on Llama 3's vocabulary."""
+"""The guard and its peers in one process, on Llama 3's vocabulary."""
 
+import json
 import logging
 import warnings
+from types import SimpleNamespace
+
+import numpy as np
 
 warnings.simplefilter("ignore")
 
@@ -10,7 +14,23 @@ from support import vocabularies  # noqa: E402
 from support.models import EOS_IDS, VOCAB_SIZE  # noqa: E402
 
 
-class Stock:
+class Backend:
+    """`compile(schema)` gives a function that makes a request's grammar, or None for a refusal."""
+
+    def forget(self):
+        """Drops all that it has learnt from matching. Returns whether to compile again."""
+        return True
+
+    def activate(self):
+        pass
+
+    def accept(self, grammars, runs):
+        for grammar, run in zip(grammars, runs, strict=True):
+            for token in run:
+                grammar.accept_token(token)
+
+
+class Stock(Backend):
     def __init__(self, name):
         from sglang.srt.constrained.llguidance_backend import GuidanceBackend
         from sglang.srt.constrained.xgrammar_backend import XGrammarGrammarBackend
@@ -33,17 +53,29 @@ class Stock:
         )
 
     def compile(self, schema):
-        """A function that makes a request's grammar, or None if the schema is refused."""
         grammar = self._backend._init_value_dispatch(("json", schema), False)
         return None if hasattr(grammar, "error_message") else grammar.copy
 
+    def forget(self):
+        return "llguidance" in self.name  # xgrammar's compiled grammars never change.
 
-class Guard:
-    """With the default settings, the sandbox, and the hooks that a scheduler has."""
+    def takes(self, grammar, tokens):
+        try:
+            self.accept([grammar], [tokens])
+        except ValueError:
+            return False
+        return not (hasattr(grammar, "ll_matcher") and grammar.ll_matcher.is_error())
 
-    name = "guard"
 
-    def __init__(self):
+class Guard(Backend):
+    """With the default settings, the sandbox, and the hooks that a scheduler has.
+
+    `options` go into each schema's `x-grammar-guard`.
+    """
+
+    BUDGET = 4096
+
+    def __init__(self, name="guard", options=None):
         nursery = Nursery()
         from sglang.srt.plugins import load_plugins
         from sglang.srt.sampling import grammar_mask
@@ -54,24 +86,97 @@ class Guard:
 
         load_plugins()
         vocab = Vocabulary.from_tokenizer(vocabularies.load("llama3"), VOCAB_SIZE, EOS_IDS)
+        self.name, self._options = name, options
         self.runtime = start_runtime(nursery, vocab, JsonStyle())
+        self.runtime.masks.reserve("cpu")
         self.decode_mask = grammar_mask.build_grammar_mask
         self.verify_mask = grammar_mask.build_verify_grammar_mask
 
     def compile(self, schema):
         from grammar_guard.constraints.forms import Constraint
         from grammar_guard.host.grammar import RequestGrammar
+        from grammar_guard.request.closing import BudgetedMatcher
         from grammar_guard.request.ending import EndRules
         from grammar_guard.request.guard import GuardedMatcher
 
+        if self._options:
+            schema = json.dumps(json.loads(schema) | {"x-grammar-guard": self._options})
         state, constraint = self.runtime, Constraint("json_schema", schema)
         future = state.compiler.submit(constraint)
         if future.exception():
             return None
 
+        def open_matcher():
+            matcher = future.result().compiled.matcher()
+            if future.result().closes:
+                return BudgetedMatcher(matcher, matcher.automaton, self.BUDGET)
+            return matcher
+
         def new_grammar():
             ends = EndRules(state.vocab, state.vocab.end_ids)
-            guard = GuardedMatcher(future.result().compiled.matcher, ends, state.settings)
-            return RequestGrammar(guard, constraint)
+            return RequestGrammar(GuardedMatcher(open_matcher, ends, state.settings), constraint)
 
         return new_grammar
+
+    def forget(self):
+        """As after a start: no state, lexeme or mask of an earlier schema is left."""
+        from grammar_guard.matcher import Engines
+        from grammar_guard.step.batch import MaskBuilder
+
+        state = self.runtime
+        engines = state.compiler.engines = Engines(state.vocab, state.settings)
+        engines.warm()
+        state.masks = MaskBuilder(engines.store)
+        state.masks.reserve("cpu")
+        return True
+
+    def activate(self):
+        from grammar_guard.host import runtime
+
+        runtime.active = self.runtime
+
+    def accept(self, grammars, runs):
+        super().accept(grammars, runs)
+        self.runtime.masks.accept_queued()
+
+    def takes(self, grammar, tokens):
+        self.accept([grammar], [tokens])
+        return grammar.guard.error is None
+
+
+class GLRMask(Backend):
+    """With its fast-mask strategy, called as directly as Python allows. It has no draft trees."""
+
+    name = "glrmask"
+
+    def __init__(self):
+        import glrmask
+
+        vocab = vocabularies.vocabulary("llama3")
+        pieces = {token: vocab.pieces[token] for token in range(vocab.size) if vocab.is_text(token)}
+        self._glrmask, self._vocab = glrmask, glrmask.Vocab.from_id_to_bytes(pieces)
+        self._rows = list(np.ones((1024, vocab.words), np.int32))
+
+    def compile(self, schema):
+        strategy = self._glrmask.MaskStrategy.FAST_MASKS
+        try:
+            grammar = self._glrmask.Grammar.from_json_schema(schema)
+            compiled = grammar.compile(self._vocab, mask_strategy=strategy)
+        except ValueError:
+            return None
+
+        def new_grammar():
+            state = compiled.start()
+            return SimpleNamespace(fill=state.fill_mask, accept_token=state.commit_token)
+
+        return new_grammar
+
+    def forget(self):
+        return False  # `takes` computes no mask, and it is measured once.
+
+    def decode_mask(self, grammars, **_):
+        for grammar, row in zip(grammars, self._rows, strict=False):
+            grammar.fill(row)
+
+    def takes(self, grammar, tokens):
+        return all(map(grammar.accept_token, tokens))

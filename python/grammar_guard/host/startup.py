@@ -40,6 +40,8 @@ def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
     # Not `scheduler.rust_server`, which only the first rank has.
     state.has_detokenizer = not envs.SGLANG_RUST_SERVER.get()
     preload.compile_and_keep(state)
+    state.masks.reserve(scheduler.device)
+    kernel.warm(scheduler.device, state.vocab.size)
     if reports:
         logger.info(
             "Grammar Guard %s is active as backend %s, with kernel %s",

@@ -14,6 +14,7 @@ from grammar_guard.matcher.tokens import Spellings
 
 _TEXT, _CHARS, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _BOTH, _REF, _MEMBERS, _UNIQUE = range(10)
 _ROLES = {role: number for number, role in enumerate(get_args(ir.Role))}
+_MOST = 2**31 - 1
 
 
 def plan_table(grammar: Grammar, spellings: Spellings, literals: Iterable[str] = ()) -> Plan:
@@ -114,7 +115,7 @@ class _Writer:
         elif kind is ir.Chars:
             words += _CHARS, len(node.ranges), *chain.from_iterable(node.ranges)
         elif kind is ir.Repeat:
-            words += _REPEAT, rows[0], node.low, _bound(node.high)
+            words += _REPEAT, rows[0], min(node.low, _MOST - 1), _bound(node.high)
         elif kind is ir.Members:
             words += _MEMBERS, rows[0], node.low, _bound(node.high), len(node.items)
             words += chain.from_iterable(zip(map(_ROLES.__getitem__, node.roles), rows[1:]))  # noqa: B905
@@ -146,4 +147,4 @@ class _Writer:
 
 
 def _bound(count: int | None) -> int:
-    return -1 if count is None else min(count, 2**31 - 1)
+    return -1 if count is None else min(count, _MOST)

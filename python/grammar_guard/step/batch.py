@@ -37,6 +37,12 @@ class MaskBuilder:
         self._pool: DevicePool | None = None
         self._scratch = np.empty((1, store.words), np.int32)
 
+    def reserve(self, device: torch.device | str, rows: int = 1) -> DevicePool:
+        """Makes a pool for steps of this many logits rows."""
+        rows = max(limits.POOL_MASKS, 1 << (rows - 1).bit_length())
+        self._pool = DevicePool(self._store, rows, torch.device(device))
+        return self._pool
+
     def accept_queued(self) -> None:
         """One native call accepts the tokens that the batch's requests have been given."""
         self._store.flush()
@@ -62,15 +68,14 @@ class MaskBuilder:
         self, batch: Batch, trees: Sequence[NDArray[np.int64]], width: int, device: torch.device
     ) -> BatchMask:
         pool, count = self._pool, len(batch) * width
-        if pool is None or pool.rows < count or pool.device != device:
-            rows = max(limits.POOL_MASKS, 1 << (count - 1).bit_length())
-            pool = self._pool = DevicePool(self._store, rows, device)
+        if pool is None or pool.rows < count or pool.device.type != device.type:
+            pool = self.reserve(device, count)
         handles = [-1 if guard is None else guard.handle for guard in batch]
         try:
             pool.native.mask_batch(handles, trees, pool.native_numbers)
             others = [(i, guard) for i, guard in enumerate(batch) if guard and guard.handle < 0]
         except Exception:  # One by one, it becomes the failure of the request that caused it.
-            pool = self._pool = DevicePool(self._store, pool.rows, device)
+            pool = self.reserve(device, count)
             pool.numbers[:] = -1
             others = [(i, guard) for i, guard in enumerate(batch) if guard]
         failed = {}

@@ -15,7 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "automaton/json_value.h"
+#include "automaton/value_reader.h"
 #include "base/interner.h"
 #include "base/small_vector.h"
 #include "grammar/table.h"
@@ -25,6 +25,9 @@ namespace grammar_guard {
 using StateId = int32_t;
 constexpr StateId kDead = 0;  // No text leads on from it.
 constexpr StateId kEnd = 1;   // The empty stack.
+
+// A repeat's minimum that no number of rounds reaches.
+constexpr int32_t kEndless = INT32_MAX;
 
 struct Lexeme;
 class Lexemes;
@@ -71,21 +74,20 @@ struct State {
   bool knows_value;  // It holds the text of a unique string, which `Forget` would drop.
   StateId edge_targets[kFewEdges];
   int32_t thread_count;
+  StateId forgotten;  // Once `Forget` has found it.
   const StateId* threads;
-  // For the masks' builder.
+  // Its mask, once that is known, and a bound on the distance after any token in it.
   const Mask* mask;
   int32_t longest_after;
 };
 
-// Where a thread stands inside a unique value.
+// A ValueReader as a frame holds it, with texts interned.
 struct UniqueItem {
   static constexpr int32_t kForgotten = -1;
-  enum Phase : int32_t { kStart, kString, kBare };
 
   int32_t option;
-  Phase phase;
-  StateId state;  // Of the value's lexeme.
-  // In a string: the earlier values that begin as this one does, and the escape under way.
+  ValueReader::Phase phase;
+  StateId state;
   int32_t rivals, escape;
   int32_t text;  // The value so far, or kForgotten.
 };
@@ -140,8 +142,15 @@ class Automaton {
   int32_t Distance(StateId id) const { return cells_[id].distance; }
   int32_t ExactDistance(StateId id);
 
-  // A state that takes the same texts of up to `reach` bytes, with no count above that.
-  StateId WithSmallCounts(StateId id, int32_t reach, int depth = 0);
+  // The state with other counts, such that of the texts of up to `reach` bytes it takes the same,
+  // at least the same, or at most the same. Only a lexeme's automaton is asked.
+  enum class Counts { kSame, kLooser, kStricter };
+  StateId WithCounts(StateId id, Counts how, int32_t reach, int depth = 0);
+
+  // Results that only some states need, under keys of a kind and two numbers.
+  enum class Known { kUnion, kCounts, kFinishes, kDistance, kClimb, kProgress, kPlenty, kSpread };
+  int32_t Recall(Known kind, int32_t a, int32_t b = 0);  // -1 if it is not known.
+  int32_t Remember(Known kind, int32_t a, int32_t b, int32_t value);
 
   // Choices and members (choices.cc). `progress` is 0 in a choice.
   bool IsAvailable(NodeId node, int32_t progress, const Option& option);
@@ -156,14 +165,9 @@ class Automaton {
   // Unique values (unique.cc).
   UniqueItem UniqueItemOf(Cell cell) const { return records_.Get<UniqueItem>(cell.a); }
   Lexeme& LexemeOf(Cell cell, const UniqueItem& item);
-  // Moves the item on, but for its text. False if the byte is illegal or ends an earlier string.
-  bool Advance(Lexeme& lexeme, UniqueItem& item, int32_t progress, int byte);
-  // The bytes with which the string may still turn out to be an earlier one.
-  ByteSet RivalBytes(const UniqueItem& item) const;
-  // Whether the item can still become a value that has not been used.
-  bool CanBeNew(Lexeme& lexeme, const UniqueItem& item, int32_t progress);
-  // The state after the value. A forgotten one is not added to those used.
-  StateId AfterValue(Cell cell, UniqueItem item);
+  ValueReader ReaderOf(Cell cell);
+  // The state after the value. Without its spelling, it is not added to those used.
+  StateId AfterValue(Cell cell, std::string_view spelling);
   // The state without the text of its unique strings, so that most bytes lead back to it. It takes
   // the same texts up to the end of the next unique value after those.
   StateId Forget(StateId id);
@@ -191,6 +195,9 @@ class Automaton {
   void AppendStacks(StateId id, States& stacks) const;
   void JoinCounts(States& stacks);
 
+  // counts.cc
+  void Recount(Cell& repeat, Counts how, int32_t reach) const;
+
   // threads.cc, steps.cc
   State& Expand(StateId id);
   ByteSet FirstBytes(Cell thread);
@@ -207,23 +214,29 @@ class Automaton {
   int32_t UsedValues(int32_t progress) const;
   bool MayClose(NodeId members, int32_t progress) const;
   StateId AfterItem(NodeId node, int32_t progress, const Option& option, StateId rest);
+  StateId RunPrefix(Cell thread, std::string_view& bytes);
   void StepPrefix(Cell thread, int byte, States& next);
   int32_t DistanceAfter(NodeId members, int32_t progress, const Option* item);
   int32_t OptionsDistance(NodeId node, int32_t progress, int32_t begin, int32_t end);
 
   // search.cc
   StateId StepBoth(Cell thread, int byte);
+  int32_t KnownToFinish(StateId both);
+  bool DiveFinishes(StateId both);
   bool CanFinish(StateId both);
 
   // lexeme.cc
   const Binding& BindLexeme(NodeId node);
+  // This and its kin take as many of the bytes as stay inside the frame.
+  StateId RunLexeme(StateId id, std::string_view& bytes);
   StateId InLexeme(NodeId node, StateId state, StateId rest);
 
   // unique.cc
   UniqueItem NewUniqueItem(NodeId members, const Option& item);
-  bool HasValuesLeft(NodeId members, int32_t progress, const Option& item);
-  bool IsWholeAndNew(Lexeme& lexeme, const UniqueItem& item, int32_t progress);
+  bool HasValuesLeft(int32_t progress, const Option& item);
+  StateId RunUnique(Cell thread, std::string_view& bytes);
   StateId StepUnique(Cell thread, int byte);
+  StateId ReadValue(Cell thread, std::string_view& bytes);
 
   const Table& table_;
   Meter& meter_;
@@ -239,10 +252,6 @@ class Automaton {
   std::vector<int32_t> binding_of_;  // By node, counting from 1.
   std::vector<Binding> bindings_;
 
-  // Results that only some grammars need, under keys of a kind and two numbers.
-  enum class Known { kUnion, kSmallCounts, kForgotten, kFinishes, kDistance, kClimb, kProgress };
-  int32_t Recall(Known kind, int32_t a, int32_t b = 0);  // -1 if it is not known.
-  int32_t Remember(Known kind, int32_t a, int32_t b, int32_t value);
   struct Result {
     Known kind;
     int32_t a, b, value;

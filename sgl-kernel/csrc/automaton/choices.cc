@@ -21,6 +21,13 @@ bool IsUsed(const int32_t* bits, const Option& item) {
   return static_cast<uint32_t>(bits[item.slot >> 5]) >> (item.slot & 31) & 1;
 }
 
+const Prefix* ChildOf(const Choice& choice, int32_t parent, int byte) {
+  const Prefix* children = choice.prefixes.data() + choice.prefixes[parent].child;
+  const Prefix* last = children + choice.prefixes[parent].children;
+  const Prefix* child = std::find_if(children, last, [&](auto& each) { return each.byte == byte; });
+  return child == last ? nullptr : child;
+}
+
 }  // namespace
 
 int32_t Automaton::NoProgress(NodeId members) {
@@ -94,7 +101,7 @@ bool Automaton::IsAvailable(NodeId id, int32_t number, const Option& item) {
   const int64_t count = progress.count + int64_t{1};
   if (node.high != kNoBound && count + progress.needed - item.IsNeeded() > node.high) return false;
   if (!choice.has_repeats && count + ahead + progress.unused < node.low) return false;
-  return table_.nodes[item.node].kind != Kind::kUnique || HasValuesLeft(id, number, item);
+  return table_.nodes[item.node].kind != Kind::kUnique || HasValuesLeft(number, item);
 }
 
 bool Automaton::HasAvailable(NodeId node, int32_t progress, int32_t begin, int32_t end) {
@@ -115,12 +122,24 @@ StateId Automaton::AfterLiteral(NodeId node, int32_t progress, const Option& opt
   return Push(option.after, AfterItem(node, progress, option, rest));
 }
 
+StateId Automaton::RunPrefix(Cell thread, std::string_view& bytes) {
+  const Choice& choice = table_.ChoiceOf(thread.node);
+  for (; bytes.size() > 1; bytes.remove_prefix(1)) {
+    const Prefix* child = ChildOf(choice, thread.a, static_cast<uint8_t>(bytes.front()));
+    if (!child) return kDead;
+    if (child->children == 0 || child->longer > child->begin) break;
+    thread.a = child - choice.prefixes.data();
+  }
+  States next;
+  StepPrefix(thread, static_cast<uint8_t>(bytes.front()), next);
+  bytes.remove_prefix(1);
+  return Union(next);
+}
+
 void Automaton::StepPrefix(Cell thread, int byte, States& next) {
   const Choice& choice = table_.ChoiceOf(thread.node);
-  const Prefix* children = choice.prefixes.data() + choice.prefixes[thread.a].child;
-  const Prefix* last = children + choice.prefixes[thread.a].children;
-  const Prefix* child = std::find_if(children, last, [&](auto& each) { return each.byte == byte; });
-  if (child == last) return;
+  const Prefix* child = ChildOf(choice, thread.a, byte);
+  if (!child) return;
   const int32_t whole = child->children == 0 ? child->end : child->longer;
   for (int32_t i = child->begin; i < whole; ++i) {
     const Option& option = choice.options[i];

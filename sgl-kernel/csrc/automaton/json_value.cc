@@ -70,10 +70,22 @@ std::string CanonicalValue(std::string_view spelling) {
   return CanonicalString(spelling.substr(1, std::max<size_t>(spelling.size(), 2) - 2));
 }
 
+int32_t JsonValues::Append(int32_t text, std::string_view bytes) {
+  while (!bytes.empty()) {
+    Piece piece{text, 0, {}};
+    piece.count = bytes.copy(piece.bytes, sizeof(piece.bytes));
+    bytes.remove_prefix(piece.count);
+    text = records_.Add(piece);
+  }
+  return text;
+}
+
 std::string JsonValues::Text(int32_t text) const {
   std::string bytes;
-  for (; text != 0; text = records_.Get<Letter>(text).before) {
-    bytes += static_cast<char>(records_.Get<Letter>(text).byte);
+  while (text != 0) {
+    const Piece piece = records_.Get<Piece>(text);
+    for (int i = piece.count; i-- > 0;) bytes += piece.bytes[i];
+    text = piece.before;
   }
   usage_.Spend(bytes.size() / 8);
   std::reverse(bytes.begin(), bytes.end());

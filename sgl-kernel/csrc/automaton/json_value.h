@@ -24,7 +24,7 @@ class JsonValues {
  public:
   JsonValues(Interner& records, Usage& usage) : records_(records), usage_(usage) {}
 
-  int32_t Append(int32_t text, int byte) { return records_.Add(Letter{text, byte}); }
+  int32_t Append(int32_t text, std::string_view bytes);
   std::string Text(int32_t text) const;
 
   int32_t SetOfStrings(const std::vector<std::string>& strings);
@@ -35,8 +35,10 @@ class JsonValues {
 
  private:
   static constexpr int32_t kWhole = 256;  // The symbol after a value's last byte.
-  struct Letter {
-    int32_t before, byte;
+  struct Piece {
+    int32_t before;
+    uint8_t count;
+    char bytes[11];
   };
   struct Branch {
     int32_t symbol, then, others;

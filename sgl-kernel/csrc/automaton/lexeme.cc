@@ -4,17 +4,21 @@ namespace grammar_guard {
 namespace {
 
 constexpr int kLongestCountedString = 40;
+constexpr size_t kMostOpenStates = 100;
 
-// The texts without escapes that lead on from the state, or at least as many as are `wanted`.
+// The texts, with no escape that can be avoided, that lead on from the state, up to as many as are
+// `wanted`.
 int64_t CountTexts(Automaton& automaton, StateId id, int64_t wanted, int depth, int& tries) {
   if (depth == kLongestCountedString || --tries < 0) return 1;
   int64_t count = automaton.Open(id).is_accepting;
-  automaton.ForEachMove(id, ~ByteSet::Of('\\'), [&](int byte, StateId next) {
-    if (count >= wanted) return;
-    const int64_t ways = automaton.Alike(id, byte).Count();
-    count += ways * CountTexts(automaton, next, (wanted - count) / ways + 1, depth + 1, tries);
-  });
-  return count;
+  const bool must_escape = automaton.Open(id).first == ByteSet::Of('\\');
+  automaton.ForEachMove(
+      id, must_escape ? ~ByteSet() : ~ByteSet::Of('\\'), [&](int byte, StateId next) {
+        if (count >= wanted) return;
+        const int64_t ways = automaton.Alike(id, byte).Count();
+        count += ways * CountTexts(automaton, next, (wanted - count) / ways + 1, depth + 1, tries);
+      });
+  return std::min(count, wanted);
 }
 
 }  // namespace
@@ -27,13 +31,30 @@ Lexeme::Lexeme(std::string_view data, std::shared_ptr<Usage> usage)
 }
 
 bool Lexeme::HasPlentyOfStrings() {
-  if (!has_plenty_) {
-    const StateId inside = automaton.Step(automaton.Start(table.root), '"');
-    int tries = limits::kSearchStates / 10;
-    has_plenty_ =
-        CountTexts(automaton, inside, limits::kPlentyOfValues, 0, tries) >= limits::kPlentyOfValues;
-  }
+  if (!has_plenty_) has_plenty_ = HasPlentyAfter(automaton.Step(automaton.Start(table.root), '"'));
   return *has_plenty_;
+}
+
+bool Lexeme::HasPlentyAfter(StateId state) {
+  if (is_open_ended_.value_or(false)) return state != kDead;
+  const int32_t known = automaton.Recall(Automaton::Known::kPlenty, state);
+  if (known >= 0) return known;
+  int tries = limits::kSearchStates / 10;
+  const int64_t count = CountTexts(automaton, state, limits::kPlentyOfValues, 0, tries);
+  return automaton.Remember(Automaton::Known::kPlenty, state, 0, count >= limits::kPlentyOfValues);
+}
+
+bool Lexeme::IsOpenEnded() {
+  if (is_open_ended_) return *is_open_ended_;
+  std::vector<StateId> states{automaton.Step(automaton.Start(table.root), '"')};
+  bool is_open = true;
+  for (size_t i = 0; is_open && i < states.size(); ++i) {
+    is_open = i < kMostOpenStates && HasPlentyAfter(states[i]);
+    automaton.ForEachMove(states[i], ~ByteSet(), [&](int, StateId next) {
+      if (next != kEnd && !std::count(states.begin(), states.end(), next)) states.push_back(next);
+    });
+  }
+  return *(is_open_ended_ = is_open);
 }
 
 std::shared_ptr<Lexeme> Lexemes::Find(std::string data) {
@@ -65,6 +86,22 @@ const Automaton::Binding& Automaton::BindLexeme(NodeId id) {
 StateId Automaton::InLexeme(NodeId node, StateId state, StateId rest) {
   if (state == kDead) return kDead;
   return state == kEnd ? rest : Intern({Frame::kLexeme, node, state, 0, rest});
+}
+
+StateId Automaton::RunLexeme(StateId id, std::string_view& bytes) {
+  const Cell cell = CellOf(id);
+  Automaton& inner = LexemeOf(cell.node).automaton;
+  StateId state = cell.a;
+  for (; !bytes.empty() && state > kEnd; bytes.remove_prefix(1)) {
+    const uint8_t byte = bytes.front();
+    if (inner.Open(state).is_accepting && Open(cell.rest).first.Has(byte)) {
+      if (inner.Open(state).first.Has(byte)) break;  // It may go either way.
+      bytes.remove_prefix(1);
+      return Step(cell.rest, byte);
+    }
+    state = inner.Step(state, byte);
+  }
+  return state == cell.a ? id : InLexeme(cell.node, state, cell.rest);
 }
 
 bool Automaton::Uses(const Lexeme& lexeme) const {

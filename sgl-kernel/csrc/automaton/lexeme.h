@@ -12,22 +12,26 @@
 
 namespace grammar_guard {
 
-struct LexemeMasks;
+struct StoredMasks;
 
 struct Lexeme {
   Lexeme(std::string_view data, std::shared_ptr<Usage> usage);
 
   // Whether it has so many JSON strings that no set of them can run out.
   bool HasPlentyOfStrings();
+  // The same, of the strings that go on from a state inside one.
+  bool HasPlentyAfter(StateId state);
+  // Whether that holds of every such state, as it does without a `maxLength`.
+  bool IsOpenEnded();
 
   Meter meter;
   const Table table;
   Automaton automaton;
-  std::shared_ptr<LexemeMasks> masks;  // For the masks' builder.
+  std::shared_ptr<StoredMasks> masks;  // See masks/lexeme_masks.h.
   uint64_t last_used = 0;
 
  private:
-  std::optional<bool> has_plenty_;
+  std::optional<bool> has_plenty_, is_open_ended_;
 };
 
 class Lexemes {

@@ -45,14 +45,40 @@ StateId Automaton::StepBoth(Cell thread, int byte) {
   return CanFinish(alone) ? Intern(thread) : kDead;
 }
 
-// Goes greedily towards both ends, so it nearly always meets a known state within a few steps.
+// 1 if the intersection is known to have an ending, 0 if it is known to have none, or else -1.
+int32_t Automaton::KnownToFinish(StateId both) {
+  const Cell cell = CellOf(both);
+  if (Distance(both) == 0 && Open(cell.a).is_accepting && Open(cell.b).is_accepting) return 1;
+  return Recall(Known::kFinishes, both);
+}
+
+// Takes the first byte that brings the ends nearer, again and again. Different states take the
+// same bytes, so this nearly always meets a known one within a few steps.
+bool Automaton::DiveFinishes(StateId start) {
+  States path;
+  int32_t known = -1;
+  for (StateId id = start; id != kDead && (known = KnownToFinish(id)) < 0;) {
+    path.Add(id);
+    const Cell cell = CellOf(std::exchange(id, kDead));
+    const int64_t distance = int64_t{Distance(cell.a)} + Distance(cell.b);
+    ByteSet bytes = Open(cell.a).first & Open(cell.b).first;
+    for (int byte = bytes.Next(0); byte < 256 && id == kDead; byte = bytes.Next(byte)) {
+      const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
+      if (int64_t{Distance(left)} + Distance(right) < distance) {
+        id = Intern({Frame::kBoth, cell.node, left, right, kEnd});
+      } else {
+        bytes &= ~(Alike(cell.a, byte) & Alike(cell.b, byte));
+      }
+    }
+  }
+  for (size_t i = 0; known > 0 && i < path.size(); ++i)
+    Remember(Known::kFinishes, path[i], 0, true);
+  return known > 0;
+}
+
 bool Automaton::CanFinish(StateId start) {
-  const auto is_known_to = [&](StateId id) {
-    const Cell cell = CellOf(id);
-    if (Distance(id) == 0 && Open(cell.a).is_accepting && Open(cell.b).is_accepting) return 1;
-    return Recall(Known::kFinishes, id);
-  };
-  if (const int32_t known = is_known_to(start); known >= 0) return known;
+  if (const int32_t known = KnownToFinish(start); known >= 0) return known;
+  if (DiveFinishes(start)) return true;
   Frontier frontier;
   frontier.Add(start, {kDead, 0}, 0, true);
   for (int tried = 0; !frontier.IsEmpty(); ++tried) {
@@ -65,7 +91,7 @@ bool Automaton::CanFinish(StateId start) {
       const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
       if (left == kDead || right == kDead) continue;
       const StateId next = Intern({Frame::kBoth, cell.node, left, right, kEnd});
-      const int32_t known = is_known_to(next);
+      const int32_t known = KnownToFinish(next);
       finishes = known > 0;
       const int64_t key = int64_t{Distance(left)} + Distance(right);
       if (known < 0) frontier.Add(next, {id, frontier.ways[id].length + 1}, key, true);

@@ -34,7 +34,8 @@ StateId Automaton::Intern(Cell cell) {
   const uint64_t hash =
       Mix(Mix(head | uint32_t(cell.rest), 0), uint64_t{uint32_t(cell.a)} << 32 | uint32_t(cell.b));
   int32_t& number = numbers_.Find(hash, [&](StateId other) {
-    return std::memcmp(&cells_[other].cell, &cell, sizeof(Cell)) == 0;
+    const Cell& known = cells_[other].cell;
+    return known.rest == cell.rest && FrameOf(known) == FrameOf(cell);
   });
   if (number != 0) return number;
   int32_t distance = 0;
@@ -58,11 +59,13 @@ StateId Automaton::Push(NodeId id, StateId rest) {
 }
 
 StateId Automaton::Rounds(NodeId repeat, int32_t low, int32_t high, StateId rest) {
-  return high == 0 ? rest : Intern({Frame::kRepeat, repeat, low, high, rest});
+  if (high == 0) return low == 0 ? rest : kDead;
+  return Intern({Frame::kRepeat, repeat, low, high, rest});
 }
 
 StateId Automaton::NextRound(NodeId repeat, int32_t low, int32_t high, StateId rest) {
-  return Rounds(repeat, std::max(low - 1, 0), high == kNoBound ? high : high - 1, rest);
+  return Rounds(repeat, low - (low > 0 && low != kEndless), high == kNoBound ? high : high - 1,
+                rest);
 }
 
 StateId Automaton::TextFrom(NodeId text, int32_t offset, StateId rest) {
@@ -88,6 +91,7 @@ StateId Automaton::Union(StateId left, StateId right, int depth) {
 // A set lists its stacks in the order of their top frames, and has one stack for each.
 StateId Automaton::Union(States& states, int depth) {
   states.SortAndDropRepeats();
+  if (states.size() == 2 && states[0] == kDead) return states[1];
   if (states.size() < 2) return states.empty() ? kDead : states[0];
   if (depth > limits::kRecursion) throw TooMuchWork();
   States stacks;
@@ -117,7 +121,8 @@ void Automaton::JoinCounts(States& stacks) {
   for (size_t i = 1; i < stacks.size(); ++i) {
     const Cell last = CellOf(stacks[kept - 1]), cell = CellOf(stacks[i]);
     if (cell.frame == Frame::kRepeat && last.frame == cell.frame && last.node == cell.node &&
-        last.rest == cell.rest && (last.b == kNoBound || cell.a - 1 <= last.b)) {
+        last.rest == cell.rest &&
+        (last.b == kNoBound || cell.a - 1 <= last.b || cell.a == last.a)) {
       const bool is_open = last.b == kNoBound || cell.b == kNoBound;
       const int32_t high = is_open ? kNoBound : std::max(last.b, cell.b);
       stacks[kept - 1] = Rounds(cell.node, last.a, high, cell.rest);
@@ -126,25 +131,6 @@ void Automaton::JoinCounts(States& stacks) {
     }
   }
   stacks.Truncate(kept);
-}
-
-StateId Automaton::WithSmallCounts(StateId id, int32_t reach, int depth) {
-  // Whether an intersection can be finished may turn on a count of any size.
-  if (id <= kEnd || table_.has_both || depth > limits::kRecursion) return id;
-  if (const int32_t known = Recall(Known::kSmallCounts, id); known >= 0) return known;
-  States stacks;
-  AppendStacks(id, stacks);
-  for (StateId& stack : stacks) {
-    if (stack == kEnd) continue;
-    Cell cell = CellOf(stack);
-    cell.rest = WithSmallCounts(cell.rest, reach, depth + 1);
-    if (cell.frame == Frame::kRepeat) {
-      cell.a = std::min(cell.a, reach + 1);
-      if (cell.b > reach) cell.b = kNoBound;
-    }
-    stack = Intern(cell);
-  }
-  return Remember(Known::kSmallCounts, id, 0, Union(stacks, depth));
 }
 
 Automaton::Result& Automaton::ResultOf(Known kind, int32_t a, int32_t b) {

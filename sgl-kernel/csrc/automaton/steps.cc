@@ -4,19 +4,32 @@
 
 namespace grammar_guard {
 
+// Inside a literal, a lexeme or a unique string, no state is made for the bytes on the way.
 StateId Automaton::Step(StateId id, std::string_view bytes) {
   while (id != kDead && !bytes.empty()) {
     const Cell cell = CellOf(id);
-    if (cell.frame != Frame::kText) {
+    const size_t left = bytes.size();
+    if (cell.frame == Frame::kText) {
+      const size_t count = std::min<size_t>(table_.nodes[cell.node].high - cell.a, left);
+      if (std::memcmp(&table_.text[cell.a], bytes.data(), count) != 0) return kDead;
+      id = TextFrom(cell.node, cell.a + count, cell.rest);
+      bytes.remove_prefix(count);
+    } else if (cell.frame == Frame::kLexeme) {
+      id = RunLexeme(id, bytes);
+    } else if (cell.frame == Frame::kPrefix) {
+      id = RunPrefix(cell, bytes);
+    } else if (cell.frame == Frame::kUnique) {
+      id = RunUnique(cell, bytes);
+    } else if (cell.frame == Frame::kEither && CellOf(cell.rest).frame == Frame::kUnique) {
+      States both;  // A declared key, and an undeclared one.
+      both.Add(Step(cell.a, bytes));
+      both.Add(Step(cell.rest, bytes));
+      return Union(both);
+    }
+    if (bytes.size() == left && id != kDead) {
       id = Step(id, static_cast<uint8_t>(bytes.front()));
       bytes.remove_prefix(1);
-      continue;
     }
-    // Inside a text, no state is needed for the bytes on the way.
-    const size_t count = std::min<size_t>(table_.nodes[cell.node].high - cell.a, bytes.size());
-    if (std::memcmp(&table_.text[cell.a], bytes.data(), count) != 0) return kDead;
-    id = TextFrom(cell.node, cell.a + count, cell.rest);
-    bytes.remove_prefix(count);
   }
   return id;
 }
@@ -25,9 +38,16 @@ StateId Automaton::Derive(StateId id, int byte) {
   State& state = Open(id);
   usage_.Spend(state.thread_count);
   States next;
-  for (const StateId thread : state) StepThread(CellOf(thread), byte, next);
+  bool is_literal = false;
+  for (const StateId each : state) {
+    const Cell thread = CellOf(each);
+    const size_t before = next.size();
+    StepThread(thread, byte, next);
+    is_literal |=
+        next.size() > before && (thread.frame == Frame::kText || thread.frame == Frame::kPrefix);
+  }
   const StateId target = Union(next);
-  const ByteSet alike = Alike(id, byte);
+  const ByteSet alike = is_literal ? ByteSet::Of(byte) : Alike(id, byte);
   if (target == kDead) {
     state.first &= ~alike;
     return kDead;
@@ -114,8 +134,9 @@ ByteSet Automaton::Alike(StateId id, int byte) {
       return ByteSet::Of(byte);
     } else {
       const UniqueItem item = UniqueItemOf(thread);
-      const ByteSet rivals = RivalBytes(item);
-      if (item.text != UniqueItem::kForgotten || rivals.Has(byte)) return ByteSet::Of(byte);
+      if (item.text != UniqueItem::kForgotten) return ByteSet::Of(byte);
+      const ByteSet rivals = ReaderOf(thread).RivalBytes();
+      if (rivals.Has(byte)) return ByteSet::Of(byte);
       alike &= LexemeOf(thread, item).automaton.Alike(item.state, byte) & ~rivals;
     }
   }

@@ -85,10 +85,10 @@ class Automaton::Expansion {
         return self_.Open(cell.a).is_accepting && self_.Open(cell.b).is_accepting;
       case Frame::kUnique: {
         threads.Add(id);
-        const UniqueItem item = self_.UniqueItemOf(cell);
-        if (self_.IsWholeAndNew(self_.LexemeOf(cell, item), item, cell.b)) {
-          stacks_.Add(self_.AfterValue(cell, item));
-        }
+        // A string ends at its quote, but a bare value only with the byte after it.
+        if (self_.UniqueItemOf(cell).phase != ValueReader::kBare) return false;
+        const ValueReader reader = self_.ReaderOf(cell);
+        if (reader.IsWholeAndNew()) stacks_.Add(self_.AfterValue(cell, reader.pending));
         return false;
       }
       default:
@@ -209,7 +209,7 @@ State& Automaton::Expand(StateId id) {
     state.reads_tokens |= cell.frame == Frame::kTokens;
     if (cell.frame == Frame::kUnique) {
       const UniqueItem item = UniqueItemOf(cell);
-      state.knows_value |= item.phase == UniqueItem::kString &&
+      state.knows_value |= item.phase == ValueReader::kString &&
                            item.text != UniqueItem::kForgotten &&
                            LexemeOf(cell, item).HasPlentyOfStrings();
     }

@@ -13,110 +13,88 @@ Lexeme& Automaton::LexemeOf(Cell cell, const UniqueItem& item) {
 
 UniqueItem Automaton::NewUniqueItem(NodeId members, const Option& item) {
   const int32_t option = &item - table_.ChoiceOf(members).options.data();
-  return {option, UniqueItem::kStart, BindLexeme(table_.nodes[item.node].first).start, 0, 0, 0};
+  return {option, ValueReader::kStart, BindLexeme(table_.nodes[item.node].first).start, 0, 0, 0};
 }
 
-bool Automaton::HasValuesLeft(NodeId members, int32_t progress, const Option& item) {
-  Lexeme& lexeme = LexemeOf(table_.nodes[item.node].first);
-  return lexeme.HasPlentyOfStrings() || CanBeNew(lexeme, NewUniqueItem(members, item), progress);
+ValueReader Automaton::ReaderOf(Cell cell) {
+  const UniqueItem item = UniqueItemOf(cell);
+  const bool is_bare = item.phase == ValueReader::kBare;
+  return {&LexemeOf(cell, item),
+          &values_,
+          UsedValues(cell.b),
+          item.phase,
+          item.state,
+          item.rivals,
+          values_.Text(is_bare ? item.text : item.escape)};
 }
 
-bool Automaton::Advance(Lexeme& lexeme, UniqueItem& item, int32_t progress, int byte) {
-  if ((item.state = lexeme.automaton.Step(item.state, byte)) == kDead) return false;
-  const char letter = byte;
-  if (item.phase == UniqueItem::kStart) {
-    item.phase = byte == '"' ? UniqueItem::kString : UniqueItem::kBare;
-    if (byte == '"') item.rivals = values_.After(UsedValues(progress), "\"");
-  } else if (item.rivals == 0) {
-    return true;
-  } else if (item.escape != 0 || byte == '\\') {
-    const auto decoded = DecodeEscape(values_.Text(item.escape) + letter);
-    item.escape = decoded ? 0 : values_.Append(item.escape, byte);
-    if (decoded) item.rivals = values_.After(item.rivals, *decoded);
-  } else if (byte == '"') {
-    return !values_.HasEmpty(std::exchange(item.rivals, 0));
-  } else {
-    item.rivals = values_.After(item.rivals, {&letter, 1});
-  }
-  return true;
-}
-
-ByteSet Automaton::RivalBytes(const UniqueItem& item) const {
-  if (item.rivals == 0) return {};
-  if (item.escape != 0) return ~ByteSet();
-  return values_.FirstBytes(item.rivals) | ByteSet::Of('"') | ByteSet::Of('\\');
-}
-
-// A string ends at its quote. A number ends only with the byte after it, so it is asked here.
-bool Automaton::IsWholeAndNew(Lexeme& lexeme, const UniqueItem& item, int32_t progress) {
-  if (item.phase != UniqueItem::kBare || !lexeme.automaton.Open(item.state).is_accepting) {
-    return false;
-  }
-  const std::string value = CanonicalValue(values_.Text(item.text));
-  return !values_.HasEmpty(values_.After(UsedValues(progress), value));
-}
-
-bool Automaton::CanBeNew(Lexeme& lexeme, const UniqueItem& start, int32_t progress) {
-  const auto is_new = [&](const UniqueItem& item) {
-    return item.phase == UniqueItem::kString ? item.rivals == 0
-                                             : IsWholeAndNew(lexeme, item, progress);
-  };
-  if (is_new(start)) return true;
-  SmallVector<UniqueItem> queue;  // Breadth first, since a new value is nearly always one byte on.
-  queue.Add(start);
-  for (size_t i = 0; i < queue.size(); ++i) {
-    if (i == limits::kSearchStates) return true;
-    for (const int byte : ByteSet(lexeme.automaton.Open(queue[i].state).first)) {
-      usage_.Spend(1);
-      UniqueItem item = queue[i];
-      if (!Advance(lexeme, item, progress, byte)) continue;
-      if (item.phase == UniqueItem::kBare) item.text = values_.Append(item.text, byte);
-      if (is_new(item)) return true;
-      queue.Add(item);
-    }
-  }
-  return false;
+bool Automaton::HasValuesLeft(int32_t progress, const Option& item) {
+  const Binding& value = BindLexeme(table_.nodes[item.node].first);
+  const ValueReader start{
+      value.lexeme.get(), &values_, UsedValues(progress), ValueReader::kStart, value.start, 0, {}};
+  return value.lexeme->HasPlentyOfStrings() || start.CanBeNew();
 }
 
 StateId Automaton::StepUnique(Cell thread, int byte) {
+  const char letter = byte;
+  std::string_view bytes(&letter, 1);
+  return ReadValue(thread, bytes);
+}
+
+StateId Automaton::RunUnique(Cell thread, std::string_view& bytes) {
+  const bool is_string = UniqueItemOf(thread).phase == ValueReader::kString;
+  return is_string ? ReadValue(thread, bytes) : Intern(thread);
+}
+
+// Takes the bytes up to the end of a string, or all of them.
+StateId Automaton::ReadValue(Cell thread, std::string_view& bytes) {
+  ValueReader reader = ReaderOf(thread);
   UniqueItem item = UniqueItemOf(thread);
-  Lexeme& lexeme = LexemeOf(thread, item);
-  if (!Advance(lexeme, item, thread.b, byte)) return kDead;
-  if (item.text != UniqueItem::kForgotten) item.text = values_.Append(item.text, byte);
-  if (item.phase == UniqueItem::kString && lexeme.automaton.Open(item.state).is_accepting) {
-    return AfterValue(thread, item);
+  size_t count = 0;
+  bool is_closed = false;
+  while (count < bytes.size() && !is_closed) {
+    if (!reader.Advance(static_cast<uint8_t>(bytes[count++]))) return kDead;
+    is_closed = reader.phase == ValueReader::kString && reader.IsWholeAndNew();
   }
-  if (!CanBeNew(lexeme, item, thread.b)) return kDead;
+  if (!reader.CanBeNew()) return kDead;
+  const std::string_view taken = bytes.substr(0, count);
+  bytes.remove_prefix(count);
+  const bool is_kept = item.text != UniqueItem::kForgotten;
+  if (is_closed) return AfterValue(thread, is_kept ? values_.Text(item.text).append(taken) : "");
+  if (is_kept) item.text = values_.Append(item.text, taken);
+  item.escape = reader.phase == ValueReader::kString ? values_.Append(0, reader.pending) : 0;
+  item.phase = reader.phase;
+  item.state = reader.state;
+  item.rivals = reader.rivals;
   thread.a = records_.Add(item);
   return Intern(thread);
 }
 
-StateId Automaton::AfterValue(Cell cell, UniqueItem item) {
-  const Option& option = table_.ChoiceOf(cell.node).options[item.option];
+StateId Automaton::AfterValue(Cell cell, std::string_view spelling) {
+  const Option& option = table_.ChoiceOf(cell.node).options[UniqueItemOf(cell).option];
   int32_t used = UsedValues(cell.b);
-  if (item.text != UniqueItem::kForgotten) {
-    used = values_.Insert(used, CanonicalValue(values_.Text(item.text)));
-  }
+  if (!spelling.empty()) used = values_.Insert(used, CanonicalValue(spelling));
   const int32_t progress = ProgressAfter(cell.node, cell.b, option, used);
   const StateId next = Intern({Frame::kNext, cell.node, 0, progress, cell.rest});
   return Push(table_.nodes[option.node].second, next);
 }
 
 StateId Automaton::Forget(StateId id) {
-  if (!Open(id).knows_value) return id;
-  if (const int32_t known = Recall(Known::kForgotten, id); known >= 0) return known;
+  State& state = Open(id);
+  if (!state.knows_value) return id;
+  if (state.forgotten != kDead) return state.forgotten;
   States stacks;
   AppendStacks(id, stacks);
   for (StateId& stack : stacks) {
     Cell cell = CellOf(stack);
     if (cell.frame != Frame::kUnique) continue;
     UniqueItem item = UniqueItemOf(cell);
-    if (item.phase != UniqueItem::kString || !LexemeOf(cell, item).HasPlentyOfStrings()) continue;
+    if (item.phase != ValueReader::kString || !LexemeOf(cell, item).HasPlentyOfStrings()) continue;
     item.text = UniqueItem::kForgotten;
     cell.a = records_.Add(item);
     stack = Intern(cell);
   }
-  return Remember(Known::kForgotten, id, 0, Union(stacks));
+  return state.forgotten = Union(stacks);
 }
 
 }  // namespace grammar_guard

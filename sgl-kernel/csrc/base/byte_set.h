@@ -9,7 +9,11 @@ class ByteSet {
  public:
   static ByteSet Range(int low, int high) {
     ByteSet set;
-    for (int byte = low; byte <= high; ++byte) set.Add(byte);
+    for (int i = low >> 6; i <= high >> 6; ++i) {
+      const uint64_t all = ~uint64_t{0};
+      set.words_[i] = (i == low >> 6 ? all << (low & 63) : all) &
+                      (i == high >> 6 ? all >> (63 - (high & 63)) : all);
+    }
     return set;
   }
   static ByteSet Of(int byte) { return Range(byte, byte); }
@@ -17,6 +21,8 @@ class ByteSet {
   bool Has(int byte) const { return words_[byte >> 6] >> (byte & 63) & 1; }
   void Add(int byte) { words_[byte >> 6] |= uint64_t{1} << (byte & 63); }
   bool IsEmpty() const { return (words_[0] | words_[1] | words_[2] | words_[3]) == 0; }
+
+  uint64_t Hash() const { return words_[0] + 3 * words_[1] + 5 * words_[2] + 7 * words_[3]; }
 
   int Count() const {
     int count = 0;
@@ -39,7 +45,9 @@ class ByteSet {
   }
   friend ByteSet operator|(ByteSet left, const ByteSet& right) { return left |= right; }
   friend ByteSet operator&(ByteSet left, const ByteSet& right) { return left &= right; }
-  bool operator==(const ByteSet& other) const { return words_ == other.words_; }
+  bool operator==(const ByteSet& other) const {
+    return ((*this & ~other) | (other & ~*this)).IsEmpty();
+  }
 
   // The lowest byte that is at least `from`, or 256.
   int Next(int from) const {

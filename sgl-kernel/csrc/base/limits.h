@@ -6,9 +6,16 @@
 
 namespace grammar_guard::limits {
 
+// The fuzzer lowers some, so that its small inputs reach them.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr bool kIsFuzzing = true;
+#else
+constexpr bool kIsFuzzing = false;
+#endif
+
 // Steps for one request in one call; a step is about one new stack cell. Past this the request
 // fails with `match_budget`. It also bounds the memory that one call can add.
-constexpr int64_t kWorkPerCall = 2'000'000;
+constexpr int64_t kWorkPerCall = kIsFuzzing ? 50'000 : 2'000'000;
 // Further steps, for each token, to rebuild a request's position after its states were evicted.
 constexpr int64_t kWorkPerReplayedToken = 400;
 // Levels of recursion in merging parser stacks. Past this the request fails with `match_budget`.
@@ -22,14 +29,16 @@ constexpr int kSearchStates = 20'000;
 constexpr int64_t kPlentyOfValues = 100'000;
 
 // Trie nodes that a mask may visit before it is computed from the vocabulary's slices instead.
-constexpr int kNarrowWalk = 3'000;
+constexpr int kNarrowWalk = kIsFuzzing ? 40 : 3'000;
 // Characters after the first byte of a token in a slice. Longer tokens are walked one by one.
 constexpr int kSliceLength = 20;
 // Distinct states at one length, past which a slice is walked token by token.
 constexpr int kSliceStates = 24;
 // Places where tokens run past a lexeme's end, past which its mask is not stored for reuse.
 constexpr int kLexemeExits = 4'096;
+// Tokens that two stored masks leave open, past which the mask between them is computed in full.
+constexpr int kUnsureTokens = 4'096;
 // Slots in the table that gives equal masks one identity. It is a power of two.
-constexpr int kKnownMasks = 1 << 13;
+constexpr int kKnownMasks = kIsFuzzing ? 16 : 1 << 13;
 
 }  // namespace grammar_guard::limits

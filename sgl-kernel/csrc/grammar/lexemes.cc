@@ -84,6 +84,7 @@ void MarkLexemes(Table& table, bool find_lexemes) {
         Check(traits[node.first].is_closed, "a unique value is not regular");
         own.is_closed = own.is_whole = false;
         table.has_unique = true;
+        table.has_unique_items |= traits[node.second].is_closed && traits[node.second].longest == 0;
         break;
       default:
         break;

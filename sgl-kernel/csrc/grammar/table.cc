@@ -71,7 +71,8 @@ class Parser {
   void ReadCounts(Node& node) {
     node.low = Word();
     node.high = Word();
-    Check(node.low >= 0 && (node.high == kNoBound || node.high >= node.low), "a count is bad");
+    Check(node.low >= 0 && node.low < INT32_MAX && (node.high == kNoBound || node.high >= node.low),
+          "a count is bad");
   }
 
   NodeId Add(const Node& node) {

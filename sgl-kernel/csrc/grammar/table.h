@@ -139,6 +139,7 @@ struct Table {
   std::vector<Choice> choices;
   std::vector<std::vector<NodeId>> cycles;
   bool has_both = false, has_unique = false;
+  bool has_unique_items = false;  // Not only unique keys.
 };
 
 // The steps of Table::Load after parsing.

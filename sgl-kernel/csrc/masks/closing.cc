@@ -38,13 +38,16 @@ Completions::Move Completions::Choose(StateId id) {
     const Cell cell = automaton_.CellOf(thread);
     if (cell.frame == Frame::kTokens) consider(kToken, cell.rest);
   }
-  // Among equals, digits and letters win over whitespace and control characters.
-  static const ByteSet kLiked = ByteSet::Range('0', 0x7E);
-  for (const ByteSet& bytes : {kLiked, ByteSet::Range('!', '/'), ~kLiked}) {
-    automaton_.ForEachMove(id, bytes, [&](int byte, StateId next) {
-      if (automaton_.Distance(best.next) >= automaton_.Distance(id)) consider(byte, next);
-    });
-    if (automaton_.Distance(best.next) < automaton_.Distance(id)) break;
+  // The first byte that brings the end nearer wins. Whitespace and control characters come last.
+  static const ByteSet kOrder[] = {ByteSet::Of('"'), ByteSet::Range('0', '~'),
+                                   ByteSet::Range('!', '/'), ~ByteSet::Range('!', '~')};
+  for (ByteSet bytes : kOrder) {
+    bytes &= state.first;
+    for (int byte = bytes.Next(0); byte < 256; byte = bytes.Next(byte)) {
+      if (automaton_.Distance(best.next) < automaton_.Distance(id)) return best;
+      consider(byte, automaton_.Step(id, byte));
+      bytes &= ~automaton_.Alike(id, byte);
+    }
   }
   return best;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/interner.h"
+#include "base/small_vector.h"
 
 namespace grammar_guard {
 namespace {
@@ -26,8 +27,12 @@ bool MaskRecipe::operator==(const MaskRecipe& other) const {
 Mask::Mask(const MaskRecipe& recipe, uint64_t hash, std::shared_ptr<Usage> usage)
     : MaskRecipe(recipe), hash(hash), meter_(std::move(usage)) {
   is_wide = !bits.empty() || tokens.size() > kManyTokens;
-  for (const MaskPtr& part : parts) is_wide |= part->is_wide;
-  meter_.Add(sizeof(Mask) + 4 * (bits.size() + tokens.size() + removed.size()) + 16 * parts.size());
+  owned_parts_.reserve(parts.size());
+  for (const Mask* part : parts) {
+    is_wide |= part->is_wide;
+    owned_parts_.push_back(part->shared_from_this());
+  }
+  meter_.Add(sizeof(Mask) + 4 * (bits.size() + tokens.size() + removed.size()) + 24 * parts.size());
 }
 
 bool Mask::Has(int32_t token) const {
@@ -43,16 +48,20 @@ bool Mask::IsEmpty() const {
          std::all_of(parts.begin(), parts.end(), [](auto& part) { return part->IsEmpty(); });
 }
 
-void Mask::AddTo(uint32_t* __restrict row) const {
-  for (const MaskPtr& part : parts) part->AddTo(row);
+void Mask::AddTo(uint32_t* row) const {
+  SmallVector<int32_t, 64> absent;
+  for (const int32_t token : removed) {
+    if ((row[token >> 5] >> (token & 31) & 1) == 0) absent.Add(token);
+  }
+  for (const Mask* part : parts) part->AddTo(row);
   const uint32_t* __restrict own = bits.data();
   for (size_t w = 0, words = bits.size(); w < words; ++w) row[w] |= own[w];
   for (const int32_t token : tokens) row[token >> 5] |= 1u << (token & 31);
-  for (const int32_t token : removed) row[token >> 5] &= ~(1u << (token & 31));
+  for (const int32_t token : absent) row[token >> 5] &= ~(1u << (token & 31));
 }
 
 void Mask::RemoveFrom(uint32_t* row) const {
-  for (const MaskPtr& part : parts) part->RemoveFrom(row);
+  for (const Mask* part : parts) part->RemoveFrom(row);
   std::fill_n(row, bits.size(), 0);
   for (const int32_t token : tokens) row[token >> 5] = 0;
 }
@@ -63,11 +72,11 @@ KnownMasks::KnownMasks(std::shared_ptr<Usage> usage, bool keeps)
 MaskPtr KnownMasks::Find(const MaskRecipe& recipe) {
   const bool is_only_a_part = recipe.parts.size() == 1 && recipe.bits.empty() &&
                               recipe.tokens.empty() && recipe.removed.empty();
-  if (is_only_a_part) return recipe.parts[0];
+  if (is_only_a_part) return recipe.parts[0]->shared_from_this();
   uint64_t hash = HashOf(recipe.bits.data(), recipe.bits.size());
   hash = HashOf(recipe.tokens.data(), recipe.tokens.size(), hash);
   hash = HashOf(recipe.removed.data(), recipe.removed.size(), hash);
-  for (const MaskPtr& part : recipe.parts) hash = Mix(hash, part->hash);
+  for (const Mask* part : recipe.parts) hash = Mix(hash, part->hash);
   if (slots_.empty()) return std::make_shared<Mask>(recipe, hash, usage_);
   Slot& slot = slots_[hash >> 32 & (slots_.size() - 1)];
   if (slot.hash != hash || !slot.mask || !(*slot.mask == recipe)) {

@@ -18,7 +18,7 @@ struct MaskRecipe {
   bool operator==(const MaskRecipe& other) const;
 
   std::vector<uint32_t> bits;  // Empty, or a whole row.
-  std::vector<MaskPtr> parts;  // One that has `removed` is the only part.
+  std::vector<const Mask*> parts;
   std::vector<int32_t> tokens, removed;
 };
 
@@ -27,7 +27,7 @@ struct Mask : MaskRecipe, std::enable_shared_from_this<Mask> {
 
   bool Has(int32_t token) const;
   bool IsEmpty() const;
-  // Sets its bits in a row that has none.
+  // Sets its bits, and clears none.
   void AddTo(uint32_t* row) const;
   // The reverse, which is quicker than clearing the whole row unless it `is_wide`.
   void RemoveFrom(uint32_t* row) const;
@@ -37,6 +37,7 @@ struct Mask : MaskRecipe, std::enable_shared_from_this<Mask> {
   mutable int32_t number = -1;  // Its row in a pool, if that still holds it.
 
  private:
+  std::vector<MaskPtr> owned_parts_;
   Meter meter_;
 };
 

@@ -3,94 +3,144 @@
 namespace grammar_guard {
 
 void Walk::OverVocabulary(StateId state) {
-  const size_t known_tokens = out_.tokens.size(), known_exits = exits.size();
-  visits_left_ = limits::kNarrowWalk;
-  Visit(tokens_.trie(), 0, state, 0);
-  if (std::exchange(visits_left_, INT64_MAX) >= 0) return;
+  if (Below(tokens_.trie(), 0, state)) return;
+  out_.Clear();
+  exits.clear();
+  OverSlices(state);
+}
 
-  out_.tokens.resize(known_tokens);
-  exits.resize(known_exits);
-  out_.bits.resize(tokens_.words());
-  Visit(tokens_.slices().others, 0, state, 0);
-  for (const Slice& slice : tokens_.slices().slices) OverSlice(slice, state);
-  for (const int32_t token : out_.tokens) out_.bits[token >> 5] |= 1u << (token & 31);
-  out_.tokens.clear();
+bool Walk::Below(const Trie& trie, int32_t node, StateId state) {
+  if (stored_) {
+    VisitBelow({&trie, node}, state);
+  } else {
+    VisitChildren({&trie, node}, state, false);
+  }
+  return visits_left_ >= 0;
 }
 
 StateId Walk::Step(StateId state, int byte) {
   const StateId next = automaton_.Step(state, byte);
-  return automaton_.table().has_unique ? automaton_.Forget(next) : next;
+  if (!automaton_.table().has_unique) return next;
+  const StateId forgotten = automaton_.Forget(next);
+  forgot |= forgotten != next;
+  return forgotten;
 }
 
-void Walk::Visit(const Trie& trie, int32_t node, StateId state, int32_t depth) {
+void Walk::Visit(Place place, StateId state) {
   if (--visits_left_ < 0) return;
-  const Cell cell = automaton_.CellOf(state);
-  longest_after = std::max(longest_after, automaton_.Distance(state));
-  if (cell.frame == Frame::kText && !filter) {
-    const Table& table = automaton_.table();
-    const std::string_view text(&table.text[cell.a], table.nodes[cell.node].high - cell.a);
-    return VisitText(trie, node, text, depth, [&] { return cell.rest; });
+  if (place->token_count && (!filter || filter(state))) {
+    place.trie->AppendTokensAt(place.node, out_.tokens);
   }
-  if (trie[node].token_count && (!filter || filter(state))) trie.AppendTokensAt(node, out_.tokens);
-  if (trie[node].children == 0) return;
-  if (cell.frame != Frame::kPrefix || filter) return VisitChildren(trie, node, state, depth);
-  const int32_t dearest = automaton_.table().ChoiceOf(cell.node).dearest;
-  longest_after = std::max(longest_after, AddLengths(automaton_.Distance(state), dearest));
-  VisitPrefix(trie, node, cell, depth);
+  longest_after = std::max(longest_after, automaton_.Distance(state));
+  if (place->children > 0) VisitBelow(place, state);
 }
 
-void Walk::VisitChildren(const Trie& trie, int32_t node, StateId id, int32_t depth) {
+void Walk::VisitBelow(Place place, StateId state) {
+  const Frame top = automaton_.CellOf(state).frame;
+  if (stored_ && top != Frame::kText && top != Frame::kPrefix) {
+    VisitWithStored(place, state);
+  } else {
+    VisitThread(place, state);
+  }
+}
+
+void Walk::VisitThread(Place place, StateId thread) {
+  const Table& table = automaton_.table();
+  const Cell cell = automaton_.CellOf(thread);
+  const int32_t distance = automaton_.Distance(thread);
+  longest_after = std::max(longest_after, distance);
+  if (filter) return VisitChildren(place, thread, true);
+  if (cell.frame == Frame::kText) {
+    const int32_t child = place.trie->Child(place.node, static_cast<uint8_t>(table.text[cell.a]));
+    if (child == 0) return;
+    const int32_t left = table.nodes[cell.node].high - cell.a - 1;
+    VisitText(place.At(child), {&table.text[cell.a + 1], static_cast<size_t>(left)},
+              [&] { return cell.rest; });
+  } else if (cell.frame == Frame::kPrefix) {
+    longest_after =
+        std::max(longest_after, AddLengths(distance, table.ChoiceOf(cell.node).dearest));
+    VisitPrefix(place, cell);
+  } else if (cell.frame == Frame::kUnique &&
+             automaton_.UniqueItemOf(cell).phase == ValueReader::kBare) {
+    VisitBare(place, cell, automaton_.ReaderOf(cell));
+  } else {
+    VisitChildren(place, thread, true);
+  }
+}
+
+void Walk::VisitChildren(Place place, StateId id, bool may_exit) {
+  const Trie& trie = *place.trie;
   const State& state = automaton_.Open(id);
-  const int32_t begin = trie[node].child, end = begin + trie[node].children;
-  if (state.is_accepting && depth > 0 && !exit_bytes.IsEmpty()) {
+  const int32_t begin = place->child, end = begin + place->children;
+  if (may_exit && state.is_accepting && !exit_bytes.IsEmpty()) {
     for (int32_t child = begin; child < end; ++child) {
-      if (exit_bytes.Has(trie.ByteOf(child))) exits.push_back({&trie, child, depth});
+      if (exit_bytes.Has(trie.ByteOf(child))) exits.push_back({&trie, child});
     }
   }
   const auto visit = [&](int32_t child) {
-    if (const StateId next = Step(id, trie.ByteOf(child))) Visit(trie, child, next, depth + 1);
+    if (const StateId next = Step(id, trie.ByteOf(child))) Visit(place.At(child), next);
   };
   if (end - begin > 32 && state.first.Count() < 8) {
     for (const int byte : state.first) {
-      if (const int32_t child = trie.Child(node, byte)) visit(child);
+      if (const int32_t child = trie.Child(place.node, byte)) visit(child);
     }
   } else {
-    for (int32_t child = begin; child < end; ++child) {
+    for (int32_t child = begin; child < end && visits_left_ >= 0; ++child) {
       if (state.first.Has(trie.ByteOf(child))) visit(child);
     }
   }
 }
 
+// The tokens at the place and below it, where `text` and then `after()` are still to come.
 template <typename After>
-void Walk::VisitText(const Trie& trie, int32_t node, std::string_view text, int32_t depth,
-                     After after) {
+void Walk::VisitText(Place place, std::string_view text, After after) {
   for (const uint8_t byte : text) {
-    trie.AppendTokensAt(node, out_.tokens);
-    if ((node = trie.Child(node, byte)) == 0) return;
+    place.trie->AppendTokensAt(place.node, out_.tokens);
+    if ((place.node = place.trie->Child(place.node, byte)) == 0) return;
   }
-  if (trie[node].children == 0) return trie.AppendTokensAt(node, out_.tokens);
-  Visit(trie, node, after(), depth + text.size());
+  if (place->children == 0) return place.trie->AppendTokensAt(place.node, out_.tokens);
+  Visit(place, after());
 }
 
-void Walk::VisitPrefix(const Trie& trie, int32_t node, Cell cell, int32_t depth) {
+void Walk::VisitPrefix(Place place, Cell cell) {
   const Table& table = automaton_.table();
   const Choice& choice = table.ChoiceOf(cell.node);
   const Prefix& parent = choice.prefixes[cell.a];
   for (cell.a = parent.child; cell.a < parent.child + parent.children; ++cell.a) {
     const Prefix& prefix = choice.prefixes[cell.a];
     if (!automaton_.HasAvailable(cell.node, cell.b, prefix.begin, prefix.end)) continue;
-    const int32_t child = trie.Child(node, prefix.byte);
-    if (child == 0) continue;
+    const Place child = place.At(place.trie->Child(place.node, prefix.byte));
+    if (child.node == 0) continue;
     const int32_t whole = prefix.children == 0 ? prefix.end : prefix.longer;
     for (int32_t i = prefix.begin; i < whole; ++i) {
       const Option& option = choice.options[i];
-      if (!automaton_.IsAvailable(cell.node, cell.b, option)) continue;
-      VisitText(trie, child, table.TextOf(option.literal).substr(prefix.depth), depth + 1,
+      if (prefix.end - prefix.begin > 1 && !automaton_.IsAvailable(cell.node, cell.b, option)) {
+        continue;
+      }
+      VisitText(child, table.TextOf(option.literal).substr(prefix.depth),
                 [&] { return automaton_.AfterLiteral(cell.node, cell.b, option, cell.rest); });
     }
     if (whole == prefix.end) continue;
-    trie.AppendTokensAt(child, out_.tokens);
-    VisitPrefix(trie, child, cell, depth + 1);
+    child.trie->AppendTokensAt(child.node, out_.tokens);
+    if (child->children > 0) VisitPrefix(child, cell);
+  }
+}
+
+void Walk::VisitBare(Place place, Cell cell, const ValueReader& reader) {
+  const ByteSet own = reader.NextBytes();
+  const ByteSet& after = automaton_.Open(automaton_.AfterValue(cell, "")).first;
+  for (int32_t i = 0; i < place->children; ++i) {
+    const Place child = place.At(place->child + i);
+    const int byte = child.trie->ByteOf(child.node);
+    if (after.Has(byte) && reader.IsWholeAndNew()) {
+      const StateId next = Step(automaton_.AfterValue(cell, reader.pending), byte);
+      if (next != kDead) Visit(child, next);
+    }
+    if (!own.Has(byte)) continue;
+    if (ValueReader next = reader; next.Advance(byte) && next.CanBeNew()) {
+      child.trie->AppendTokensAt(child.node, out_.tokens);
+      if (child->children > 0) VisitBare(child, cell, next);
+    }
   }
 }
 

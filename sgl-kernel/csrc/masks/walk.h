@@ -5,57 +5,79 @@
 #include <optional>
 #include <vector>
 
-#include "automaton/automaton.h"
-#include "masks/mask.h"
-#include "vocabulary/tokens.h"
+#include "masks/lexeme_masks.h"
 
 namespace grammar_guard {
 
 class Walk {
  public:
-  // A trie node that lies just past the end of what the automaton matches.
-  struct Exit {
-    const Trie* trie;
-    int32_t node, depth;  // `depth` bytes came before its own.
-  };
-
-  // The tokens are added to `out`.
-  Walk(Automaton& automaton, const Tokens& tokens, MaskRecipe& out)
-      : automaton_(automaton), tokens_(tokens), out_(out) {}
+  // The tokens are added to `out`. Without `stored`, it looks up no lexeme's results.
+  Walk(Automaton& automaton, const Tokens& tokens, MaskRecipe& out, LexemeMasks* stored = nullptr)
+      : automaton_(automaton), tokens_(tokens), out_(out), stored_(stored) {}
 
   // Among all the text tokens.
   void OverVocabulary(StateId state);
-  // Among those at the node and below it. The state has read the node's own byte.
-  void From(const Trie& trie, int32_t node, StateId state) { Visit(trie, node, state, 0); }
+  // Among those below a node, whose own byte the state has read. False if it gave up on too many.
+  bool Below(const Trie& trie, int32_t node, StateId state);
 
   // If set, a token counts only where this holds of the state after it.
   std::function<bool(StateId)> filter;
-  // If any, `exits` gets the nodes with one of these bytes that follow a whole match.
+  // If any, `exits` gets the nodes with one of these bytes that follow a match of a byte or more.
   ByteSet exit_bytes;
   std::vector<Exit> exits;
   // No token leaves a greater `Automaton::Distance` than this.
   int32_t longest_after = 0;
+  // Whether it went through a unique string without keeping its text.
+  bool forgot = false;
 
  private:
-  void Visit(const Trie& trie, int32_t node, StateId state, int32_t depth);
-  void VisitChildren(const Trie& trie, int32_t node, StateId state, int32_t depth);
+  // A node, and the trie that it is in.
+  struct Place {
+    const Trie* trie;
+    int32_t node;
+    const Trie::Node* operator->() const { return &(*trie)[node]; }
+    Place At(int32_t other) const { return {trie, other}; }
+  };
+
+  // The tokens at the place and below it.
+  void Visit(Place place, StateId state);
+  // The others take only those below it.
+  void VisitBelow(Place place, StateId state);
+  void VisitThread(Place place, StateId thread);
+  void VisitChildren(Place place, StateId state, bool may_exit);
   // Literals are followed in the table, which spares a state for each of their bytes.
   template <typename After>
-  void VisitText(const Trie& trie, int32_t node, std::string_view text, int32_t depth, After after);
-  void VisitPrefix(const Trie& trie, int32_t node, Cell cell, int32_t depth);
+  void VisitText(Place place, std::string_view text, After after);
+  void VisitPrefix(Place place, Cell cell);
+  // So is a number that has to be new, which would otherwise take a state for each token.
+  void VisitBare(Place place, Cell cell, const ValueReader& reader);
   StateId Step(StateId state, int byte);
 
+  // stored.cc
+  void VisitWithStored(Place place, StateId state);
+  bool AddStored(Place place, Cell thread);
+  bool AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest);
+  // The tokens with which a unique string would repeat an earlier one, or could only do so.
+  void FindRepeats(Place place, const ValueReader& reader, const ByteSet& after,
+                   std::vector<int32_t>& repeats);
+
   // wide.cc
+  void OverSlices(StateId state);
   void OverSlice(const Slice& slice, StateId state);
+  void Scan(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t begin, int32_t end,
+            StateId state);
   // The n for which the state takes just the strings of the alphabet that have up to n characters.
   std::optional<int> Reach(StateId state, const Alphabet& alphabet);
-  // Adds the states after one character. Returns whether every character leads on.
+  // These add the states after one character, and return whether every character leads on.
   bool StepAll(StateId state, const Alphabet& alphabet, SmallVector<StateId>& next);
+  bool Spread(StateId state, const Alphabet& alphabet, SmallVector<StateId>& next);
 
   Automaton& automaton_;
   const Tokens& tokens_;
   MaskRecipe& out_;
-  int64_t visits_left_ = INT64_MAX;
+  LexemeMasks* const stored_;
+  std::vector<MaskPtr> made_;  // Parts of `out_` that nothing else holds yet.
+  int64_t visits_left_ = limits::kNarrowWalk;
 };
 
 }  // namespace grammar_guard

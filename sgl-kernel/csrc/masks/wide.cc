@@ -3,6 +3,46 @@
 
 namespace grammar_guard {
 
+void Walk::OverSlices(StateId state) {
+  const Slices& slices = tokens_.slices();
+  out_.bits.resize(tokens_.words());
+  Scan(slices.others, slices.flat_others, 0, slices.flat_others.size(), state);
+  for (const Slice& slice : slices.slices) OverSlice(slice, state);
+}
+
+void Walk::Scan(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t begin, int32_t end,
+                StateId start) {
+  struct Level {
+    StateId id;
+    const State* state;
+  };
+  std::vector<Level> levels(tokens_.longest() + 1);
+  levels[0] = {start, &automaton_.Open(start)};
+  const bool has_unique = automaton_.table().has_unique, has_filter = filter != nullptr;
+  uint32_t* const bits = out_.bits.data();
+  int32_t longest = longest_after;
+  for (int32_t i = begin; i < end;) {
+    const FlatNode& node = nodes[i];
+    const Level from = levels[node.depth - 1];
+    if (from.state->is_accepting && exit_bytes.Has(node.byte) && node.depth > 1 &&
+        !node.is_repeat) {
+      exits.push_back({&trie, node.node, node.depth - 1});
+    }
+    StateId next = from.state->row && !has_unique ? from.state->row[node.byte] : kDead;
+    if (next == kDead &&
+        (!from.state->first.Has(node.byte) || !(next = Step(from.id, node.byte)))) {
+      i = node.end;
+      continue;
+    }
+    levels[node.depth] = {next, &automaton_.Open(next)};
+    longest = std::max(longest, automaton_.Distance(next));
+    const bool counts = node.token >= 0 && (!has_filter || filter(next));
+    bits[counts ? node.token >> 5 : 0] |= uint32_t{counts} << (node.token & 31);
+    ++i;
+  }
+  longest_after = longest;
+}
+
 void Walk::OverSlice(const Slice& slice, StateId state) {
   // For each head: the longest body that is allowed, or -1 where the tokens have to be walked.
   SmallVector<int, 130> reaches;
@@ -30,13 +70,7 @@ void Walk::OverSlice(const Slice& slice, StateId state) {
         bits[token >> 5] ^= uint32_t{(length <= reach) != (length <= usual)} << (token & 31);
       }
     }
-    if (reaches[i] >= 0) continue;
-    const bool has_head = head.byte != Slice::kNoHead;
-    for (int byte = has_head ? head.byte : 0x80; byte <= (has_head ? head.byte : 0xFF); ++byte) {
-      const int32_t child = slice.trie.Child(0, byte);
-      if (child == 0) continue;
-      if (const StateId next = Step(state, byte)) Visit(slice.trie, child, next, 1);
-    }
+    if (reaches[i] < 0) Scan(slice.trie, slice.flat, head.begin, head.end, state);
   }
   for (size_t w = 0; w < bits.size(); ++w) out_.bits[w] |= bits[w];
 }
@@ -73,6 +107,21 @@ std::optional<int> Walk::Reach(StateId start, const Alphabet& alphabet) {
 }
 
 bool Walk::StepAll(StateId start, const Alphabet& alphabet, SmallVector<StateId>& next) {
+  // Inside a counted string every character leads to one state, and many masks ask again.
+  const int32_t known = automaton_.Recall(Automaton::Known::kSpread, start, alphabet.number);
+  if (known > 0) {
+    next.Add(known);
+    return true;
+  }
+  const size_t first = next.size();
+  if (!Spread(start, alphabet, next)) return false;
+  if (std::all_of(next.begin() + first, next.end(), [&](StateId s) { return s == next[first]; })) {
+    automaton_.Remember(Automaton::Known::kSpread, start, alphabet.number, next[first]);
+  }
+  return true;
+}
+
+bool Walk::Spread(StateId start, const Alphabet& alphabet, SmallVector<StateId>& next) {
   bool takes_all = true;
   for (const std::vector<ByteSet>& spelling : alphabet.spellings) {
     SmallVector<StateId> states;

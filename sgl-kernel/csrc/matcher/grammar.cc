@@ -102,22 +102,23 @@ const Mask& Grammar::MaskAt(StateId id) {
   if (state.mask) return *state.mask;
   MaskPtr mask;
   if (const StateId forgotten = live.automaton.Forget(id); forgotten != id) {
-    mask = MaskAt(forgotten).shared_from_this();
+    mask = WithoutRepeats(id, MaskAt(forgotten).shared_from_this());
     state.longest_after = live.automaton.Open(forgotten).longest_after;
   } else {
     MaskRecipe& recipe = store_->scratch;
     recipe.Clear();
-    state.longest_after = store_->builder.Build(live.automaton, id, recipe);
-    AddOtherTokens(
-        id,
-        [&](StateId next) {
-          state.longest_after = std::max(state.longest_after, live.automaton.Distance(next));
-          return true;
-        },
-        recipe);
+    LexemeMasks* stored = store_->keeps_masks ? &store_->lexeme_masks : nullptr;
+    Walk walk(live.automaton, store_->tokens, recipe, stored);
+    walk.OverVocabulary(id);
+    const auto measure = [&](StateId next) {
+      walk.longest_after = std::max(walk.longest_after, live.automaton.Distance(next));
+      return true;
+    };
+    AddOtherTokens(id, measure, recipe);
+    state.longest_after = walk.longest_after;
     mask = store_->known.Find(recipe);
+    if (walk.forgot) mask = WithoutRepeats(id, std::move(mask));
   }
-  if (table_.has_unique) mask = WithoutRepeats(id, std::move(mask));
   if (!store_->keeps_masks) return store_->Borrow(std::move(mask));
   if (live.masks.size() == live.masks.capacity()) live.meter.Add(16 * live.masks.size());
   return *(state.mask = live.masks.emplace_back(std::move(mask)).get());
@@ -140,10 +141,10 @@ void Grammar::AddOtherTokens(StateId id, const std::function<bool(StateId)>& fil
   }
 }
 
-MaskPtr Grammar::MaskOfTerminal(NodeId terminal) {
+const Mask* Grammar::MaskOfTerminal(NodeId terminal) {
   const int32_t index = table_.nodes[terminal].index;
   MaskPtr& mask = Live().token_sets[index];
-  if (mask) return mask;
+  if (mask) return mask.get();
   const Tokens& tokens = store_->tokens;
   const TokenSet& set = table_.token_sets[index];
   MaskRecipe recipe;
@@ -157,7 +158,7 @@ MaskPtr Grammar::MaskOfTerminal(NodeId terminal) {
     recipe.bits[token >> 5] &= ~(1u << (token & 31));
     recipe.bits[token >> 5] |= uint32_t{Takes(terminal, token)} << (token & 31);
   }
-  return mask = store_->known.Find(recipe);
+  return (mask = store_->known.Find(recipe)).get();
 }
 
 // A walk forgets the unique strings that it passes, so it misses a token that ends one and then
@@ -165,7 +166,7 @@ MaskPtr Grammar::MaskOfTerminal(NodeId terminal) {
 MaskPtr Grammar::WithoutRepeats(StateId state, MaskPtr mask) {
   Automaton& own = automaton();
   MaskRecipe recipe;
-  for (const int32_t token : store_->tokens.spanning()) {
+  for (const int32_t token : store_->tokens.spanning(table_.has_unique_items)) {
     const std::string_view bytes = store_->tokens.BytesOf(token);
     if (own.Open(state).first.Has(static_cast<uint8_t>(bytes[0])) && mask->Has(token) &&
         Advance(state, token) == kDead) {
@@ -173,7 +174,7 @@ MaskPtr Grammar::WithoutRepeats(StateId state, MaskPtr mask) {
     }
   }
   if (recipe.removed.empty()) return mask;
-  recipe.parts.push_back(std::move(mask));
+  recipe.parts.push_back(mask.get());
   return store_->known.Find(recipe);
 }
 

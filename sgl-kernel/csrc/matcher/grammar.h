@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "masks/closing.h"
+#include "masks/walk.h"
 #include "matcher/store.h"
 
 namespace grammar_guard {
@@ -66,7 +67,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   bool Takes(NodeId terminal, int32_t token) const;
   StateId AfterSpelling(StateId state, int32_t token);
   void AddOtherTokens(StateId state, const std::function<bool(StateId)>& filter, MaskRecipe& out);
-  MaskPtr MaskOfTerminal(NodeId terminal);
+  const Mask* MaskOfTerminal(NodeId terminal);
   MaskPtr WithoutRepeats(StateId state, MaskPtr mask);
   MaskPtr Narrow(StateId state, const Mask& whole, int32_t most);
 

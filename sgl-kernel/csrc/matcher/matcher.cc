@@ -43,7 +43,7 @@ const Mask& Matcher::MaskWithEnds(StateId state, size_t length) {
   if (static_cast<int64_t>(length) < earliest_end && !mask.IsEmpty()) return mask;
   Store& store = grammar_->store();
   store.scratch.Clear();
-  store.scratch.parts.push_back(mask.shared_from_this());
+  store.scratch.parts.push_back(&mask);
   store.scratch.tokens = end_ids;
   return store.Borrow(store.known.Find(store.scratch));
 }

@@ -13,7 +13,7 @@ Store::Store(Tokens tokens, int64_t budget_bytes, bool keeps_masks)
       evict_above_(budget_bytes) {}
 
 void Store::BeginCall() {
-  ++builder.clock;
+  ++lexeme_masks.clock;
   borrowed_.clear();
   if (usage->bytes > evict_above_) Evict();
   BeginRequest();

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "automaton/lexeme.h"
-#include "masks/builder.h"
+#include "masks/lexeme_masks.h"
 #include "vocabulary/tokens.h"
 
 namespace grammar_guard {
@@ -29,7 +29,7 @@ class Store {
   void Track(std::weak_ptr<Grammar> grammar);
   // Keeps a mask until the next call.
   const Mask& Borrow(MaskPtr mask) { return *borrowed_.emplace_back(std::move(mask)); }
-  uint64_t clock() const { return builder.clock; }
+  uint64_t clock() const { return lexeme_masks.clock; }
 
   std::mutex mutex;
   const Tokens tokens;
@@ -37,7 +37,7 @@ class Store {
   const std::shared_ptr<Usage> usage = std::make_shared<Usage>();
   Lexemes lexemes{usage};
   KnownMasks known{usage, keeps_masks};
-  MaskBuilder builder{tokens, known, keeps_masks};
+  LexemeMasks lexeme_masks{tokens, known};
   MaskRecipe scratch;
 
  private:

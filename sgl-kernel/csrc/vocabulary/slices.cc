@@ -7,8 +7,8 @@
 namespace grammar_guard {
 namespace {
 
-Alphabet AlphabetOf(std::vector<std::vector<ByteSet>> spellings) {
-  Alphabet alphabet{std::move(spellings), {}};
+Alphabet AlphabetOf(int number, std::vector<std::vector<ByteSet>> spellings) {
+  Alphabet alphabet{number, std::move(spellings), {}};
   for (const auto& spelling : alphabet.spellings) alphabet.first |= spelling.front();
   return alphabet;
 }
@@ -20,14 +20,14 @@ const std::array<Alphabet, 3>& Alphabets() {
     const auto range = ByteSet::Range;
     const ByteSet lower = range('a', 'z'), letters = lower | range('A', 'Z');
     const ByteSet any = range(0x80, 0xBF);
-    return std::array{AlphabetOf({{lower}}), AlphabetOf({{letters}}),
-                      AlphabetOf({{letters},
-                                  {range(0xC3, 0xDF), any},
-                                  {range(0xE0, 0xE0), range(0xA0, 0xBF), any},
-                                  {range(0xE1, 0xE1), range(0x9B, 0xBF), any},
-                                  {range(0xE3, 0xE3), range(0x81, 0xBF), any},
-                                  {range(0xE4, 0xEC), any, any},
-                                  {range(0xED, 0xED), range(0x80, 0x9F), any}})};
+    return std::array{AlphabetOf(0, {{lower}}), AlphabetOf(1, {{letters}}),
+                      AlphabetOf(2, {{letters},
+                                     {range(0xC3, 0xDF), any},
+                                     {range(0xE0, 0xE0), range(0xA0, 0xBF), any},
+                                     {range(0xE1, 0xE1), range(0x9B, 0xBF), any},
+                                     {range(0xE3, 0xE3), range(0x81, 0xBF), any},
+                                     {range(0xE4, 0xEC), any, any},
+                                     {range(0xED, 0xED), range(0x80, 0x9F), any}})};
   }();
   return alphabets;
 }
@@ -75,10 +75,17 @@ Slices::Slices(const std::vector<Trie::Entry>& entries, int32_t words) {
     sliced[index].push_back(entry);
   }
   others = Trie(std::move(rest));
+  flat_others = Flatten(others);
   for (size_t index = 0; index < slices.size(); ++index) {
     Slice& slice = slices[index];
     slice.alphabet = &Alphabets()[index / 2];
     slice.trie = Trie(std::move(sliced[index]));
+    slice.flat = Flatten(slice.trie);
+    int32_t next = 0;
+    for (Slice::Head& head : slice.heads) {  // The one for no head comes last.
+      head.begin = next;
+      head.end = next = head.byte == Slice::kNoHead ? slice.flat.size() : slice.flat[next].end;
+    }
     slice.up_to.assign(limits::kSliceLength + 1, std::vector<uint32_t>(words));
     for (const Slice::Head& head : slice.heads) {
       for (const auto [token, length] : head.members) {

@@ -17,6 +17,7 @@ namespace grammar_guard {
 
 // Characters, as the ways to spell one. Each way gives the bytes allowed at each place.
 struct Alphabet {
+  int number;
   std::vector<std::vector<ByteSet>> spellings;
   ByteSet first;
 };
@@ -28,6 +29,7 @@ struct Slice {
   struct Head {
     int byte;  // kNoHead for the tokens that begin outside ASCII.
     std::vector<Member> members;
+    int32_t begin = 0, end = 0;  // In `flat`.
   };
   static constexpr int kNoHead = -1;
 
@@ -35,6 +37,7 @@ struct Slice {
   std::vector<Head> heads;
   std::vector<std::vector<uint32_t>> up_to;  // By length: the tokens that are no longer.
   Trie trie;
+  std::vector<FlatNode> flat;
 };
 
 struct Slices {
@@ -44,6 +47,7 @@ struct Slices {
 
   std::vector<Slice> slices;
   Trie others;  // Punctuation, digits, whitespace, parts of characters, and very long words.
+  std::vector<FlatNode> flat_others;
 };
 
 }  // namespace grammar_guard

@@ -9,6 +9,13 @@ namespace {
 
 constexpr size_t kLongestToken = 4096;  // The walks recurse once for each byte.
 
+bool HasInOrder(std::string_view text, std::string_view bytes) {
+  for (const char byte : text) {
+    if (!bytes.empty() && byte == bytes.front()) bytes.remove_prefix(1);
+  }
+  return bytes.empty();
+}
+
 }  // namespace
 
 Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vector<TokenKind> kinds)
@@ -28,12 +35,15 @@ Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vect
     }
     entries.push_back({own, token});
     longest_ = std::max<int32_t>(longest_, own.size());
-    if (std::count(own.begin(), own.end(), '"') >= 3 && own.find(',') != own.npos) {
-      spanning_.push_back(token);
-    }
+    if (HasInOrder(own, "\":,\"\"")) spanning_[false].push_back(token);
+    if (HasInOrder(own, "\",\"\"")) spanning_[true].push_back(token);
   }
   std::stable_sort(entries.begin(), entries.end(),
                    [](const Trie::Entry& a, const Trie::Entry& b) { return a.bytes < b.bytes; });
+  std::vector<Trie::Entry> quoted;
+  std::copy_if(entries.begin(), entries.end(), std::back_inserter(quoted),
+               [](const Trie::Entry& entry) { return entry.bytes.find('"') != entry.bytes.npos; });
+  with_quote_ = Trie(std::move(quoted));
   slices_ = Slices(entries, words());
   trie_ = Trie(std::move(entries));
 }

@@ -31,19 +31,20 @@ class Tokens {
   // These cover the text tokens alone.
   int32_t longest() const { return longest_; }
   const Trie& trie() const { return trie_; }
+  const Trie& with_quote() const { return with_quote_; }
   const Slices& slices() const { return slices_; }
-  // Those that could end one JSON string and hold the whole of the next item or key, as `",""`
-  // does.
-  const std::vector<int32_t>& spanning() const { return spanning_; }
+  // Those that could end one JSON string and then hold a whole item, as `",""` does; or a whole
+  // key.
+  const std::vector<int32_t>& spanning(bool items) const { return spanning_[items]; }
 
  private:
   std::string bytes_;
   std::vector<uint32_t> starts_;
   std::vector<TokenKind> kinds_;
   int32_t longest_ = 0;
-  Trie trie_;
+  Trie trie_, with_quote_;
   Slices slices_;
-  std::vector<int32_t> spanning_;
+  std::vector<int32_t> spanning_[2];
 };
 
 }  // namespace grammar_guard

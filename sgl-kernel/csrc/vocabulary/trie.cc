@@ -1,10 +1,36 @@
 #include "vocabulary/trie.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace grammar_guard {
+namespace {
+
+void AppendFlat(const Trie& trie, int32_t parent, uint16_t depth, std::vector<FlatNode>& flat) {
+  for (int32_t node = trie[parent].child; node < trie[parent].child + trie[parent].children;
+       ++node) {
+    std::vector<int32_t> tokens;
+    trie.AppendTokensAt(node, tokens);
+    const size_t first = flat.size();
+    for (size_t i = 0; i == 0 || i < tokens.size(); ++i) {
+      flat.push_back({node, tokens.empty() ? -1 : tokens[i], 0, depth, trie.ByteOf(node), i > 0});
+    }
+    AppendFlat(trie, node, depth + 1, flat);
+    flat[first].end = flat.size();
+  }
+}
+
+}  // namespace
+
+std::vector<FlatNode> Flatten(const Trie& trie) {
+  std::vector<FlatNode> flat;
+  AppendFlat(trie, 0, 1, flat);
+  return flat;
+}
 
 Trie::Trie(std::vector<Entry> entries) : nodes_(1), bytes_(1) {
+  static std::atomic<uint64_t> made = 0;
+  id_ = ++made;
   const auto by_bytes = [](const Entry& a, const Entry& b) { return a.bytes < b.bytes; };
   if (!std::is_sorted(entries.begin(), entries.end(), by_bytes)) {
     std::stable_sort(entries.begin(), entries.end(), by_bytes);

@@ -23,12 +23,21 @@ class Trie {
   Trie() : Trie(std::vector<Entry>()) {}
   explicit Trie(std::vector<Entry> entries);
 
+  // No other trie has had it, so it can key results that outlive the trie.
+  uint64_t id() const { return id_; }
   const Node& operator[](int32_t node) const { return nodes_[node]; }
   uint8_t ByteOf(int32_t node) const { return bytes_[node]; }
 
   // 0 if there is none.
   int32_t Child(int32_t node, int byte) const {
     const Node& parent = nodes_[node];
+    if (parent.children == 256) return parent.child + byte;
+    if (parent.children <= 4) {
+      for (int32_t child = parent.child; child < parent.child + parent.children; ++child) {
+        if (bytes_[child] == byte) return child;
+      }
+      return 0;
+    }
     const void* found = std::memchr(bytes_.data() + parent.child, byte, parent.children);
     return found ? static_cast<const uint8_t*>(found) - bytes_.data() : 0;
   }
@@ -51,9 +60,21 @@ class Trie {
  private:
   void Build(int32_t node, const Entry* begin, const Entry* end, size_t depth);
 
+  uint64_t id_;
   std::vector<Node> nodes_;
   std::vector<uint8_t> bytes_;
   std::vector<int32_t> shared_;
 };
+
+// A trie in preorder, for a walk that visits most of it and so is better off without recursion.
+struct FlatNode {
+  int32_t node;
+  int32_t token;  // -1 for none. Each further token of a node has an entry of its own.
+  int32_t end;    // The index after its last descendant.
+  uint16_t depth;
+  uint8_t byte;
+  bool is_repeat;  // It is one of those further entries.
+};
+std::vector<FlatNode> Flatten(const Trie& trie);
 
 }  // namespace grammar_guard
