@@ -28,6 +28,16 @@ PRELOAD_PADDING: Final = 16
 # Regexes, grammars and tags.
 QUICK_STEPS: Final = 20_000
 """Steps of automata for a first try, or for a question whose answer only tidies a grammar."""
+LOOKAROUND_STEPS: Final = 500_000
+"""Steps of automata for one lookaround. With more, the final check decides."""
+REGEX_STEPS: Final = 1_500_000
+"""The same, for all of a regex."""
+BACKREFERENCE_CASES: Final = 128
+"""Values of a group that are written out one by one, so that the masks enforce a backreference."""
+BACKREFERENCE_LENGTH: Final = 256
+"""Characters in such a value."""
+NESTED_MARKER: Final = 200
+"""Characters in a marker of free text whose attempts are written as nested choices."""
 IGNORE_STEPS: Final = 500_000
 """Steps of automata for what a Lark grammar's `%ignore` allows between terminals."""
 TEMPLATE_NESTING: Final = 32
@@ -38,6 +48,8 @@ SPELT_TOKENS: Final = 1024
 """Ids in a range of tokens whose texts the final check is told."""
 MARKER_STEPS: Final = 400_000
 """Steps of automata for text in which some markers must not occur."""
+REPARSED_STRING: Final = 2000
+"""Characters in a custom tool's input, in JSON, that is parsed again if masks have enforced it."""
 VALUE_READINGS: Final = 64
 """Readings of one value's text, as when `7` may be a string, that the final check tries."""
 

@@ -73,6 +73,7 @@ def test_syntax(source, good, bad):
         ('root ::= "a"\n root ::= "b"', 'line 2, column 2: rule "root" is defined twice'),
         ('start ::= "a"', 'no rule named "root"'),
         ("", 'no rule named "root"'),
+        ('\x1b[0mroot ::= "a"', r"line 1, column 1: unexpected \x1b"),
         ('root: "a"', "line 1, column 1: expected a rule"),
         ('root ::= "a\nb ::= "c"', "line 1, column 10: a string that is never closed"),
         ("root ::= [a", "line 1, column 10: a character class that is never closed"),

@@ -69,7 +69,6 @@ def test_the_constructors_keep_the_language():
         node = random_node(rng)
         wanted = language(node)
         assert language(walk.fold(node, built)) == wanted, node
-        assert language(walk.reverse(node)) == {text[::-1] for text in wanted}, node
         low, high = walk.length_bounds(node)
         assert all(low <= len(text) and (high is None or len(text) <= high) for text in wanted)
 

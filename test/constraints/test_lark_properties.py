@@ -40,12 +40,12 @@ def test_a_realistic_grammar(path):
     reading, parser = reading_of(source, "ebnf"), earley(source)
     served, verdicts = Served(reading), []
     assert reading.check is None
-    while len(verdicts) < 150:
-        if (text := sentence(reading.form, rng)) is not None and len(text) < 100:
+    while len(verdicts) < 300:
+        if (text := sentence(reading.form, rng, steps=600)) is not None and len(text) < 80:
             for each in (text, mutated(text, rng), mutated(text, rng)):
                 verdicts.append(served.verdict(each) == "ok")
                 assert verdicts[-1] == parses(parser, each), each
-    assert 30 < sum(verdicts) < 140
+    assert 100 < sum(verdicts) < 280
 
 
 # Each matches, at any place, all of the texts that it matches whole, as Lark's parser needs.

@@ -10,7 +10,7 @@ import pytest
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata import Budget, to_dfa
 from grammar_guard.constraints.build import NOTHING, holds, ranges_of
-from grammar_guard.constraints.ir import Both, Repeat
+from grammar_guard.constraints.ir import Repeat
 from grammar_guard.constraints.regex import pattern_node, read_regex
 from grammar_guard.constraints.regex.unicode import python_class
 from grammar_guard.errors import Cause, GuardError
@@ -135,32 +135,6 @@ def test_lookaround_past_the_budget_is_checked_at_the_end():
     reading = read_regex(r"(?:[ab](?!.{24}c)|c)*", SETTINGS)
     assert reading.deferred == ("lookaround in the regex",)
     assert matches(reading.form, "abc") and not matches(reading.form, "d")
-
-
-@pytest.mark.parametrize(
-    ("regex", "plain"),
-    [
-        (r"(\w+\s?){1,50}", r"\w+(\s\w+){0,49}\s?"),
-        (r"^(\S+\s*){1,200}$", r"\S+(\s+\S+){0,199}\s*"),
-        (r"(\s*\w+\s*){1,100000}", r"\s*\w+(\s+\w+){0,99999}\s*"),
-        (r"(\b\w+\b\s?){1,50}", r"\w+(\s\w+){0,49}\s?"),
-        (r"(a*)*", r"a*"),
-        (r"(.*,){1,20}", r"([^,\n]*,)+"),
-        (r"([a-z]+ ?)+", r"([a-z] ?)+"),
-        (r"(.{1,500}\n?){1,20}", r"(.{1,500}\n|.{500}){0,19}.{1,500}\n?"),
-        (
-            r"((\w+\s?){1,10}\.?){1,5}",
-            r"((?:\w+(\s\w+){0,9}\s?\.)|(\w+\s){10}){0,4}\w+(\s\w+){0,9}\s?\.?",
-        ),
-    ],
-)
-def test_a_tangled_repeat_gets_one_count(regex, plain):
-    assert node_of(regex) == node_of(plain)
-    assert not any(isinstance(node, Both) for node in walk.postorder(node_of(regex)))
-
-
-def test_a_minimum_is_counted_apart_from_the_maximum():
-    assert node_of(r"(\w+\s?){5,50}") == Both((node_of(r"(\w+\s?){1,50}"), node_of(r"(\w\s?){5,}")))
 
 
 def test_a_count_stays_a_count():

@@ -7,7 +7,7 @@ from itertools import product
 import jsonschema_rs
 import pytest
 
-from grammar_guard.constraints.automata import Budget, difference, to_dfa
+from grammar_guard.constraints.automata import Budget, to_dfa
 from grammar_guard.constraints.regex import looks, pattern_node, read_regex
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
@@ -98,25 +98,3 @@ def test_a_pattern_has_the_strings_that_both_validators_accept(seed):
                 assert wanted or not dfa.accepts(text), (pattern, text)
             else:
                 assert dfa.accepts(text) == wanted, (pattern, text)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_rewriting_a_repeat_keeps_its_language(seed, monkeypatch):
-    rng = random.Random(seed)
-    counts = ["", "+", "+", "*", "?", "?", "{1,2}", "{1,3}"]
-
-    def body():
-        atoms = ["a", "b", "[ab]", "[ab]", "c", "[bc]", "(?:ab)", "(?:a|bc)"]
-        return "".join(rng.choice(atoms) + rng.choice(counts) for _ in range(rng.randint(1, 3)))
-
-    for _ in range(60):
-        inner = rng.choice([body(), body(), f"{body()}|{body()}", f"(?:{body()}){{1,2}}{body()}"])
-        regex = f"(?:{inner})" + rng.choice(["{1,4}", "{0,3}", "{2,4}", "{3}", "+", "{2,}"])
-        rewritten = read_regex(regex, SETTINGS).form.rules[0]
-        with monkeypatch.context() as patch:
-            patch.setattr(looks.Untangler, "__call__", lambda _, node: node)
-            plain = read_regex(regex, SETTINGS).form.rules[0]
-        budget = Budget(10**8)
-        left, right = to_dfa(rewritten, budget), to_dfa(plain, budget)
-        assert difference(left, right, budget).is_empty, regex
-        assert difference(right, left, budget).is_empty, regex

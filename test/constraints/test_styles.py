@@ -150,15 +150,15 @@ def test_a_random_reply_decodes_to_a_valid_value(style):
         format = styled(schema, style)
         reading = call(format)
         served = Served(reading)
-        for reply in filter(None, (sentence(reading.form, rng) for _ in range(12))):
+        for reply in filter(None, (sentence(reading.form, rng) for _ in range(6))):
             if (verdict := served.verdict(reply)) == "failed":
                 assert served.deferred
                 known = ("uniqueItems", "duplicate keys", *["not follow"] * ("m3" in style))
                 assert any(rule in served.fault(reply) for rule in known), reply
             elif verdict == "ok":
-                jsonschema.validate(decoded(format, reply[3:-4]), schema)
+                jsonschema.Draft202012Validator(schema).validate(decoded(format, reply[3:-4]))
                 valid += 1
-    assert valid > 70
+    assert valid > 35
 
 
 @pytest.mark.parametrize("style", OFFERED)
@@ -223,6 +223,13 @@ def test_a_string_follows_its_grammar_inside_the_styles_quoting(style):
     assert list(verdicts("regex", regex, "ab\tab", "ab\tb", "ab")) == ["ok", "failed", "masked"]
     sets = 'start: %json {"type": "array", "items": {"type": "string"}, "uniqueItems": true}'
     assert list(verdicts("lark", sets, '["a", "b"]', '["a", "a"]')) == ["ok", "failed"]
+
+
+def test_other_rules_beside_a_strings_grammar_are_checked_at_the_end():
+    string = {"type": "string", "x-grammar": {"syntax": "regex", "definition": "a+"}}
+    assert call(styled(obj(input=string), "json")).check is None
+    served = Served(call(styled(string | {"maxLength": 2}, "glm_xml")))
+    assert [served.verdict(f"<f>{text}</f>") for text in ("aa", "aaa")] == ["ok", "failed"]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def sentence(grammar, rng, steps=3000):
         nonlocal left
         if (left := left - 1) < 0:
             raise _TooLong
-        eager = left > steps - 300
+        eager = left > 0.9 * steps
         match node:
             case Text(value):
                 return value

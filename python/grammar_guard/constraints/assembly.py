@@ -80,9 +80,10 @@ class MaskAssembly(Assembly):
     def __init__(self, json_style: JsonStyle, settings: Settings) -> None:
         super().__init__(settings, longest_whitespace(json_style, settings))
         self._json_style = json_style
-        self._deferred: dict[str, None] = {}
+        self.deferred: dict[str, None] = {}
         self._stated: dict[Options, None] = {}
         self._documents: list[tuple[Document, frozenset[str]]] = []
+        self._free: dict[Markers, Node] = {}
         self._schemas: dict[str, Node] = {}
 
     def reading(self, root: Node) -> Reading:
@@ -92,14 +93,14 @@ class MaskAssembly(Assembly):
         if self.origins:
             require_a_match(grammar, self.origins)
         if self.is_capped:
-            grammar, dropped = for_xgrammar(grammar)
-            self._deferred.update(dict.fromkeys(dropped))
-        if self._deferred:
+            grammar, dropped = for_xgrammar(grammar, self._free)
+            self.deferred.update(dict.fromkeys(dropped))
+        if self.deferred:
             for document, overruled in self._documents:
                 Checker(document, self.settings, overruled)  # Refuses what could not be checked.
         return Reading(
             grammar,
-            deferred=tuple(self._deferred),
+            deferred=tuple(self.deferred),
             stated=tuple(self._stated),
             is_capped=self.is_capped,
             literals=tuple(self.literals),
@@ -109,28 +110,30 @@ class MaskAssembly(Assembly):
         # Tags repeat a tool's schema for each way of calling it; it is read once.
         if (key := repr(replace(embedded, pointer=""))) not in self._schemas:
             document, writer = embedded.open(self._json_style, self.settings)
-            grammars = {name: self._language(each) for name, each in languages.items()}
+            grammars = {name: self.language(each) for name, each in languages.items()}
             self._schemas[key] = self._include(write(embedded, document, writer, grammars))
-            self._deferred.update(writer.deferred)
+            self.deferred.update(writer.deferred)
             self._stated.update(dict.fromkeys(document.stated))
             self._documents.append((document, frozenset(writer.patterns.overruled)))
         return self._schemas[key]
 
     def part(self, reading: Reading, place: str) -> Node:
         assert isinstance(reading.form, Grammar)
-        self._deferred.update((f"{rule} at {place}", None) for rule in reading.deferred)
+        self.deferred.update((f"{rule} at {place}", None) for rule in reading.deferred)
         self.is_capped |= reading.is_capped
         self.literals.update(dict.fromkeys(reading.literals))
         return self._include(reading.form)
 
     def free(self, markers: Markers, most: int | None = None) -> Node:
-        if most is None:
-            return free_text.any_text(markers, self.rules)
-        return all_of(repeat(ANY_CHAR, 0, most), free_text.without(markers))
+        if most is not None:
+            return all_of(repeat(ANY_CHAR, 0, most), free_text.without(markers))
+        if markers not in self._free:
+            self._free[markers] = free_text.any_text(markers, self.rules)
+        return self._free[markers]
 
     def until(self, trigger: str, markers: Markers) -> Node:
         self.literals[trigger] = None
-        return free_text.until(trigger, markers, self.rules)
+        return free_text.until(trigger, markers, self.rules, self.free)
 
     def token(self, token: Token) -> Node:
         return token
@@ -141,12 +144,8 @@ class MaskAssembly(Assembly):
     def spellings(self, token: Token) -> Markers:
         return token.names
 
-    def _include(self, grammar: Grammar) -> Ref:
-        if len(self.rules.bodies) + len(grammar.rules) > self.settings.max_grammar_nodes:
-            raise too_large(self.settings)
-        return self.rules.include(grammar)
-
-    def _language(self, assemble: Callable[[Assembly], Node]) -> Grammar:
+    def language(self, assemble: Callable[[Assembly], Node]) -> Grammar:
+        """The grammar of a string's text, which is yet to be quoted."""
         inner = MaskAssembly(self._json_style, self.settings)
         inner.reading(assemble(inner))
 
@@ -156,10 +155,15 @@ class MaskAssembly(Assembly):
                 raise GuardError(Cause.UNSUPPORTED, detail)
             if isinstance(node, Unique):
                 # No mask can compare values that are written inside a string.
-                self._deferred["distinct items or keys in the grammar of a string"] = None
+                self.deferred["distinct items or keys in the grammar of a string"] = None
                 return seq(node.value, node.rest)
             return node
 
-        self._deferred.update(inner._deferred)
+        self.deferred.update(inner.deferred)
         self._stated.update(inner._stated)
         return prune(Grammar(tuple(walk.transform(rule, quotable) for rule in inner.rules.bodies)))
+
+    def _include(self, grammar: Grammar) -> Ref:
+        if len(self.rules.bodies) + len(grammar.rules) > self.settings.max_grammar_nodes:
+            raise too_large(self.settings)
+        return self.rules.include(grammar)

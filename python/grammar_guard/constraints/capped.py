@@ -5,10 +5,13 @@ xgrammar has no intersection, no set and no free order of keys.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from grammar_guard import limits
 from grammar_guard.constraints import automata, walk
 from grammar_guard.constraints.build import NEEDED_ROLES, members, seq
-from grammar_guard.constraints.ir import Both, Grammar, Members, Node, Role, Unique
+from grammar_guard.constraints.free_text import Markers
+from grammar_guard.constraints.ir import Both, Capped, Grammar, Members, Node, Ref, Role, Unique
 
 _IN_ORDER: dict[Role, Role] = {
     "required": "ordered",
@@ -17,8 +20,13 @@ _IN_ORDER: dict[Role, Role] = {
 }
 
 
-def for_xgrammar(grammar: Grammar) -> tuple[Grammar, tuple[str, ...]]:
-    """Keys come in their declared order. It also names the kinds of rule that it had to drop."""
+def for_xgrammar(
+    grammar: Grammar, free_texts: Mapping[Markers, Node]
+) -> tuple[Grammar, tuple[str, ...]]:
+    """Keys come in their declared order. It also names the kinds of rule that it had to drop.
+
+    `free_texts` gives the rule for any text without some markers.
+    """
     dropped: dict[str, None] = {}
     budget = automata.Budget(limits.MARKER_STEPS)
 
@@ -43,5 +51,10 @@ def for_xgrammar(grammar: Grammar) -> tuple[Grammar, tuple[str, ...]]:
             return ordered
         return node
 
-    rules = tuple(walk.transform(rule, plain) for rule in grammar.rules)
-    return Grammar(rules), tuple(f"{kind} beside max_tokens" for kind in dropped)
+    rules = [walk.transform(rule, plain) for rule in grammar.rules]
+    for markers, rule in free_texts.items():
+        # xgrammar's own search for markers goes wrong where one lies inside another.
+        is_nested = any(inner != outer and inner in outer for inner in markers for outer in markers)
+        if isinstance(rule, Ref) and markers and not is_nested:
+            rules[rule.rule] = Capped(rules[rule.rule], None, None, markers)
+    return Grammar(tuple(rules)), tuple(f"{kind} beside max_tokens" for kind in dropped)

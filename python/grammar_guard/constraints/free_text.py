@@ -31,8 +31,6 @@ from grammar_guard.errors import Cause, GuardError
 
 Markers = tuple[str, ...]
 
-_LONGEST_NESTING = 200
-
 
 def without(markers: Iterable[str]) -> Node:
     """Free text as a node with no `Ref`, which can be intersected with another."""
@@ -50,12 +48,14 @@ def any_text(markers: Iterable[str], rules: Rules) -> Node:
     return _as_rules(markers, None, rules)
 
 
-def until(trigger: str, markers: Iterable[str], rules: Rules) -> Node:
-    """Text that ends with the trigger, and before its last character has none of the markers."""
-    every = _sorted((trigger, *markers))
-    if any(_may_end_within(marker, trigger) for marker in every):
-        return _as_rules(every, trigger, rules)
-    return seq(any_text(every, rules), text(trigger))
+def until(trigger: str, markers: Markers, rules: Rules, free: Callable[[Markers], Node]) -> Node:
+    """Text that ends with the trigger, and before its last character has none of the markers.
+
+    The trigger is one of them. `free` gives free text.
+    """
+    if any(_may_end_within(marker, trigger) for marker in markers):
+        return _as_rules(_sorted(markers), trigger, rules)
+    return seq(free(markers), text(trigger))
 
 
 def dispatch(
@@ -95,7 +95,7 @@ def _without(markers: Markers) -> Node:
     if not markers:
         return ANY_TEXT
     starts = {marker[0] for marker in markers}
-    if all(len(m) <= _LONGEST_NESTING and starts.isdisjoint(m[1:]) for m in markers):
+    if all(len(m) <= limits.NESTED_MARKER and starts.isdisjoint(m[1:]) for m in markers):
         return _never_overlapping(markers, "".join(starts))
     return automata.to_node(_automaton(markers, None), automata.Budget(limits.MARKER_STEPS))
 

@@ -127,6 +127,8 @@ class Capped(Compound):
     item: Node
     tokens: int | None
     characters: int | None
+    markers: tuple[str, ...] = ()
+    """If given, the item is just any text without these, which xgrammar compiles far faster."""
 
 
 Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Both | Members | Unique | Capped

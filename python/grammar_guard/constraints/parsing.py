@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from grammar_guard import limits
 from grammar_guard.constraints import walk
@@ -76,10 +76,24 @@ def with_vocabulary(check: FinalCheck | None, pieces: Sequence[bytes]) -> FinalC
 
 
 def value_reader(embedded: Embedded, languages: Languages, settings: Settings) -> ValueReader:
-    checks: dict[str | None, Any] = {
-        key: _Parser(assemble, settings, {}).parse for key, assemble in languages.items()
-    }
-    return ValueReader(embedded, settings, checks)
+    def check_of(assemble: Callable[[Assembly], Node]) -> FinalCheck:
+        parser = _Parser(assemble, settings, {})
+
+        @cache
+        def is_exact() -> bool:
+            assembly = MaskAssembly(JsonStyle(), settings)
+            assembly.language(assemble)
+            return not assembly.deferred
+
+        def check(reply: str) -> None:
+            # A JSON string has one reading, so the parse only repeats what the masks enforced.
+            is_long = embedded.style is None and len(reply) > limits.REPARSED_STRING
+            if not (is_long and is_exact()):
+                parser.parse(reply)
+
+        return check
+
+    return ValueReader(embedded, settings, {key: check_of(each) for key, each in languages.items()})
 
 
 @lru_cache(maxsize=16)

@@ -20,6 +20,7 @@ from grammar_guard.constraints.ir import (
     Seq,
     Text,
 )
+from grammar_guard.constraints.schema.matching import matches
 
 Scanner = Callable[[str, int], Iterable[tuple[int, Any]]]
 """Given a text and a start, the places where a match may end, the likeliest first.
@@ -134,8 +135,10 @@ class _Search:
         return None
 
     def _shared_ends(self, node: Both, at: int) -> Iterator[tuple[int, None]]:
-        each = ({end for end, _ in self._recognizer.parses(n, self._text, at)} for n in node.items)
-        return ((end, None) for end in sorted(set.intersection(*each), reverse=True))
+        first, *others = node.items
+        for end, _ in self._recognizer.parses(first, self._text, at):
+            if all(matches(other, self._text[at:end]) for other in others):
+                yield end, None
 
 
 def _run_ends(item: Chars, node: Repeat, text: str, at: int) -> Iterator[tuple[int, None]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import replace
 from operator import is_
 from typing import TypeVar
 
@@ -93,7 +94,7 @@ def rebuild(node: Node, parts: Sequence[Node]) -> Node:
     if isinstance(node, Unique):
         return build.unique(*parts)
     if isinstance(node, Capped):
-        return build.capped(parts[0], node.tokens, node.characters)
+        return parts[0] if build.is_nothing(parts[0]) else replace(node, item=parts[0])
     return build.both(*parts)
 
 
@@ -129,17 +130,6 @@ def size(root: Node) -> int:
 
 def depth(root: Node) -> int:
     return fold(root, lambda _, depths: 1 + max(depths, default=0))
-
-
-def reverse(root: Node) -> Node:
-    """Matches the same strings backwards."""
-
-    def flip(node: Node, parts: list[Node]) -> Node:
-        if isinstance(node, Text):
-            return Text(node.value[::-1])
-        return build.seq(*parts[::-1]) if isinstance(node, Seq) else rebuild(node, parts)
-
-    return fold(root, flip)
 
 
 def length_bounds(root: Node) -> tuple[int, int | None]:

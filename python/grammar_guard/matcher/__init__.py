@@ -62,11 +62,13 @@ class Engines:
             return replace(plan, closes=True)
         wants_xgrammar = reading.is_capped or self._settings.engine == "xgrammar"
         if wants_xgrammar and (ebnf := plan_ebnf(form, self._spellings)):
+            # Its open text and its token terminals let in parts of characters.
+            takes_any_bytes = plan.takes_any_bytes or reading.is_capped
             return replace(
                 ebnf,
                 spelled_tokens=plan.spelled_tokens,
                 token_terminals=plan.token_terminals,
-                takes_any_bytes=plan.takes_any_bytes or bool(plan.token_terminals),
+                takes_any_bytes=takes_any_bytes or bool(plan.token_terminals),
             )
         return plan
 

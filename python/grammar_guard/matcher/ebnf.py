@@ -69,7 +69,7 @@ class _Writer:
         while self._pending:
             name, part, tail, ahead = self._pending.pop()
             if part.kind is CAPPED:
-                self._add(name + _attributes(part), [self._sequence(part.parts[0], "", "")], "")
+                self._add_capped(name, part)
                 continue
             options = self._options(name, part, tail, ahead)
             if ahead == _JSON_AHEAD and part in self._called:
@@ -84,6 +84,16 @@ class _Writer:
     def _add(self, name: str, options: list[str], ahead: str) -> None:
         body = " | ".join([option or '""' for option in options]) or name
         self._lines.append(f"{name} ::= {body}{ahead}\n")
+
+    def _add_capped(self, name: str, part: Part) -> None:
+        *counts, markers = part.value
+        named = zip(("max_tokens", "max_chars"), counts, strict=True)
+        if attributes := ", ".join(f"{key}={count}" for key, count in named if count is not None):
+            name += f"[{attributes}]"
+        if markers:
+            self._add(name, [f"TagDispatch(excludes=({', '.join(map(literal, markers))},))"], "")
+        else:
+            self._add(name, [self._sequence(part.parts[0], "", "")], "")
 
     def _rule(self, part: Part, tail: str, ahead: str) -> str:
         key = part, tail, ahead
@@ -180,11 +190,6 @@ class _Writer:
         for _ in range(low):
             tail = self._sequence(item, tail, ahead)
         return tail
-
-
-def _attributes(capped: Part) -> str:
-    counts = zip(("max_tokens", "max_chars"), capped.value, strict=True)
-    return f"[{', '.join(f'{name}={count}' for name, count in counts if count is not None)}]"
 
 
 def _choose_calls(graph: Graph) -> set[Part]:

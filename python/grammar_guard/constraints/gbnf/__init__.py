@@ -19,7 +19,7 @@ def read_gbnf(text: str, settings: Settings) -> Reading:
     require_a_match(grammar, origins)
     is_capped = "max_" in text and any(isinstance(n, Capped) for n in postorder(*grammar.rules))
     if is_capped:
-        grammar, dropped = for_xgrammar(grammar)
+        grammar, dropped = for_xgrammar(grammar, {})
         if dropped:
             raise GuardError(Cause.UNSUPPORTED, f"no mask can enforce {dropped[0]}")
     return Reading(grammar, is_capped=is_capped, literals=literals)

@@ -69,7 +69,7 @@ class Macros:
     def _dispatch(self, following: dict[str, Node], excluded: tuple[str, ...], loops: bool) -> Node:
         self.literals += following
         free = partial(free_text.any_text, rules=self._rules)
-        until = partial(free_text.until, rules=self._rules)
+        until = partial(free_text.until, rules=self._rules, free=free)
         return free_text.dispatch(following, excluded, loops, free, until)
 
     def _regex(self, pattern: str, named: dict[str, Any], position: int) -> Node:

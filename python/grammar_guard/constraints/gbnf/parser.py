@@ -98,7 +98,7 @@ class _Parser:
 
     def _rule(self) -> None:
         if self._kind != "head":
-            if not self._origins:
+            if not self._origins and self._source.isprintable():
                 raise Malformed('expected a rule, such as root ::= "yes" | "no"', self._position)
             raise self._unexpected()
         gap = self._text[self._token.start() : self._position]

@@ -121,7 +121,8 @@ class Spelling:
                 self._emit("\n", token.start())
                 at_head = True
             elif token.lastgroup not in ("skipped", "newline"):
-                if at_head and token.lastgroup != "directive" and token[0] != "|":
+                is_stray = token.lastgroup != "directive" and token[0] != "|"
+                if at_head and is_stray and token[0].isprintable():
                     raise Malformed('expected a rule, such as start: "yes" | "no"', token.start())
                 self._token(token)
                 at_head = token[0] in ("%override", "%extend")

@@ -26,8 +26,6 @@ from grammar_guard.settings import Settings
 
 __all__ = ["pattern_node", "read_regex", "read_terminal"]
 
-_AUTOMATON_STEPS = 1_500_000
-
 
 def read_regex(text: str, settings: Settings) -> Reading:
     """A reply satisfies the reading only if it satisfies Python's `re.fullmatch`."""
@@ -73,7 +71,7 @@ def _node(tree: Any, dialect: Dialect, settings: Settings) -> tuple[Node, list[s
     node = translator.translate(tree)
     if walk.size(node) > settings.max_grammar_nodes:
         raise too_large(settings)
-    resolver = Resolver(translator.looks, Budget(_AUTOMATON_STEPS))
+    resolver = Resolver(translator.looks, Budget(limits.REGEX_STEPS))
     node = resolver.resolve(anchor(node, dialect.searches))
     return node, [*translator.inexact, *([] if resolver.exact else ["lookaround"])]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from grammar_guard import limits
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata import (
     Budget,
@@ -19,10 +20,7 @@ from grammar_guard.constraints.build import ANY_TEXT, NOTHING, alt, both, repeat
 from grammar_guard.constraints.ir import Alt, Both, Node, Ref, Repeat, Seq
 from grammar_guard.constraints.regex.edges import decide
 from grammar_guard.constraints.regex.translate import without_looks
-from grammar_guard.constraints.repeats import Untangler
 
-_QUICK_STEPS = 20_000
-_FULL_STEPS = 500_000
 _SHORT_COUNT = 8
 
 
@@ -34,25 +32,24 @@ class Resolver:
         """False once a result is only a superset."""
         self._looks = looks
         self._budget = budget
-        self._untangled = Untangler(budget, allow_both=True)
 
     def resolve(self, node: Node) -> Node:
         if walk.refs(node):
             with suppress(TooLarge):
-                node = decide(node, self._looks, self._steps(_FULL_STEPS))
+                node = decide(node, self._looks, self._steps(limits.LOOKAROUND_STEPS))
         if not walk.refs(node):
-            return self._untangled(node)
+            return node
         if isinstance(node, Alt):
             return alt(*[self.resolve(option) for option in node.options])
         if isinstance(node, Repeat) and node.high == 1:
             return repeat(self.resolve(node.item), 0, 1)
-        dfa = self._automaton(node, _QUICK_STEPS)
+        dfa = self._automaton(node, limits.QUICK_STEPS)
         if (plain := self._plain(node, dfa, 30)) is not None:
             return plain
         with suppress(TooLarge):
             if isinstance(node, Seq) and (split := self._split(node.items)) is not None:
                 return split
-        dfa = dfa or self._automaton(node, _FULL_STEPS)
+        dfa = dfa or self._automaton(node, limits.LOOKAROUND_STEPS)
         return self._plain(node, dfa, 300) or self._counts_apart(node, dfa)
 
     def _automaton(self, node: Node, steps: int) -> Dfa | None:
@@ -61,10 +58,10 @@ class Resolver:
         return None
 
     def _plain(self, node: Node, dfa: Dfa | None, spare_size: int) -> Node | None:
-        """A node with no `Both`, which either engine can run, if there is a small one."""
+        """A node with no `Both`, if there is a small one."""
         with suppress(TooLarge):
             if dfa is not None:
-                budget = self._steps(_QUICK_STEPS + 100 * len(dfa.moves))
+                budget = self._steps(limits.QUICK_STEPS + 100 * len(dfa.moves))
                 return to_node(dfa, budget, spare_size + 4 * walk.size(node))
         return None
 
@@ -91,18 +88,18 @@ class Resolver:
             self._budget.spend(len(items) * 10)
             head, tail = seq(*items[:index]), seq(*items[index + 1 :])
             if behind:
-                head = self._all_of(self._untangled(head), self._unfolded(seq(ANY_TEXT, item)))
+                head = self._all_of(head, self._unfolded(seq(ANY_TEXT, item)))
             else:
-                tail = self._all_of(self._untangled(tail), self._unfolded(seq(item, ANY_TEXT)))
+                tail = self._all_of(tail, self._unfolded(seq(item, ANY_TEXT)))
             return self.resolve(seq(head, tail))
         return None
 
     def _counts_apart(self, node: Node, wanted: Dfa | None) -> Node:
         """The counts without the looks, and the looks without the counts: often exact."""
-        rough = self._untangled(without_looks(node))
+        rough = without_looks(node)
         with suppress(TooLarge):
             rough = self._all_of(rough, self._unfolded(walk.transform(node, _uncounted)))
-            budget = self._steps(_FULL_STEPS)
+            budget = self._steps(limits.LOOKAROUND_STEPS)
             if wanted and difference(to_dfa(rough, budget), wanted, budget).is_empty:
                 return rough
         self.exact = False
@@ -111,14 +108,14 @@ class Resolver:
     def _all_of(self, *nodes: Node) -> Node:
         items = [item for node in nodes for item in _conjuncts(node) if item != ANY_TEXT]
         node = both(*items) if items else ANY_TEXT
-        # Where this is too large to tell, llguidance finds an empty intersection as it compiles.
+        # Where this is too large to tell, the matcher finds an empty intersection itself.
         with suppress(TooLarge):
-            if len(items) > 1 and not share_a_string(items, self._steps(_FULL_STEPS)):
+            if len(items) > 1 and not share_a_string(items, self._steps(limits.LOOKAROUND_STEPS)):
                 return NOTHING
         return node
 
     def _unfolded(self, node: Node) -> Node:
-        budget = self._steps(_FULL_STEPS)
+        budget = self._steps(limits.LOOKAROUND_STEPS)
         return to_node(lookaround_dfa(node, self._looks, budget), budget)
 
     def _steps(self, steps: int) -> Budget:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from re import _constants as op  # type: ignore[attr-defined]
 from typing import Any
 
+from grammar_guard import limits
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata.lookaround import Look
 from grammar_guard.constraints.build import (
@@ -37,8 +38,6 @@ START, END = Ref(0), Ref(1)
 _ONE_CHARACTER = (op.LITERAL, op.NOT_LITERAL, op.IN, op.ANY)
 _NOT_NEWLINE = chars(complement(ranges_of("\n")))
 _EMPTY_HAS_NON_BOUNDARY = re.fullmatch(r"\B", "") is not None
-_MAX_CASES = 128
-_MAX_CASE_LENGTH = 256
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class Translator:
                 letters.clear()
             nodes.append(self._item(code, argument, scope))
             if code is op.SUBPATTERN and argument[0] in self._referenced:
-                values = _strings(nodes[-1], _MAX_CASES // scope.cases)
+                values = _strings(nodes[-1], limits.BACKREFERENCE_CASES // scope.cases)
                 if values:
                     inner = replace(scope, cases=scope.cases * max(2, len(values)))
                     rest = items[index + 1 :]
@@ -248,5 +247,9 @@ def _strings(root: Node, most: int) -> list[str] | None:
         return set().union(*parts) if isinstance(node, Alt) else None
 
     longest = walk.length_bounds(root)[1]
-    found = walk.fold(root, combine) if longest is not None and longest < _MAX_CASE_LENGTH else None
+    found = (
+        walk.fold(root, combine)
+        if longest is not None and longest < limits.BACKREFERENCE_LENGTH
+        else None
+    )
     return sorted(found) if found is not None and len(found) <= most else None

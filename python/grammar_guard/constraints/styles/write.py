@@ -25,7 +25,7 @@ from grammar_guard.constraints.free_text import Markers
 from grammar_guard.constraints.ir import Chars, Grammar, Node, Text
 from grammar_guard.constraints.schema.document import Document
 from grammar_guard.constraints.schema.escapes import QUOTE, content_other_than, encoded, spelt
-from grammar_guard.constraints.schema.model import Term
+from grammar_guard.constraints.schema.model import Term, term_of
 from grammar_guard.constraints.schema.objects import Syntax, object_node
 from grammar_guard.constraints.schema.shapes import Array, Object, Placed, Shape, String
 from grammar_guard.constraints.schema.source import place
@@ -52,6 +52,10 @@ def write(embedded: Embedded, document: Document, writer: Writer, languages: Lan
     objects = [shape for shape in shapes if isinstance(shape, Object)]
     others = [shape for shape in shapes if not isinstance(shape, Object)]
     writer.defer(*(rule for shape in objects for rule in shape.loose))
+    for key in languages:
+        terms = [term_of(root)] if key is None else [writer.solver.member(s, key) for s in objects]
+        if any([s.bare() for s in writer.solver.shapes(term)] != [String()] for term in terms):
+            writer.defer(place("the rules beside x-grammar", root.pointer))
     start = alt(
         *(object_node(shape, root.pointer, outermost) for shape in objects),
         outermost.bare(others, root.pointer, embedded.ends),

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from grammar_guard.constraints.build import SURROGATE
+from grammar_guard.constraints.build import MAX_COUNT, SURROGATE
 from grammar_guard.constraints.schema.source import child, load, shown
 from grammar_guard.constraints.styles.table import STYLES
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
-
-_LARGEST_COUNT = 2**31 - 1
 
 # Each type's fields and their kinds; "?" marks one that may be left out.
 _LOOP = {"at_least_one": "flag?", "stop_after_first": "flag?"}
@@ -175,8 +173,8 @@ class _Reader:
         return value if isinstance(value, bool) else _refuse(pointer, "must be true or false")
 
     def count(self, value: Any, pointer: str) -> int:
-        if type(value) is not int or not 0 <= value <= _LARGEST_COUNT:
-            _refuse(pointer, f"must be a whole number from 0 to {_LARGEST_COUNT}")
+        if type(value) is not int or not 0 <= value <= MAX_COUNT:
+            _refuse(pointer, f"must be a whole number from 0 to {MAX_COUNT}")
         return value
 
     def limit(self, value: Any, pointer: str) -> int:

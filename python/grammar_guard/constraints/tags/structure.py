@@ -59,8 +59,10 @@ class _Structure:
                 tags = series(tag, text(fields["separator"]), 1, most)
                 return tags if fields.get("at_least_one") else optional(tags)
             case "any_text":
-                node = assembly.free(self._excluded(fields, ends), fields.get("max_chars"))
-                return assembly.capped(node, fields.get("max_tokens"))
+                markers, most = self._excluded(fields, ends), fields.get("max_chars")
+                if "max_tokens" in fields:
+                    return assembly.capped(assembly.free(markers), fields["max_tokens"], most)
+                return assembly.free(markers, most)
             case "token":
                 return assembly.token(_token([fields["token"]]))
             case "exclude_token":
