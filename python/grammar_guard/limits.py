@@ -110,6 +110,13 @@ POOL_MASKS: Final = 512
 """Masks kept on the device. A step with more logits rows than this raises it to their number."""
 
 # Drafts.
+DRAFT_TOKENS: Final = 64
+"""Nodes of one request's tree under `--speculative-algorithm GRAMMAR`."""
+DRAFT_PROMPT_TOKENS: Final = 32_768
+"""Tokens at the end of a prompt that drafts may copy from."""
+DRAFT_ROWS_GPU: Final = 256
+DRAFT_ROWS_CPU: Final = 64
+"""Nodes of all the trees of one step, unless `GRAMMAR_GUARD_DRAFT_ROWS` is set."""
 
 # The command.
 SAMPLE_TOKENS: Final = 200

@@ -57,6 +57,11 @@ class Metrics:
             "Counter", "rows_repaired", "Rows given a harmless token in place of a faulty one."
         )
         self.worker_restarts = series("Counter", "worker_restarts", "Workers that died or overran.")
+        self.drafts = series("Counter", "draft_tokens", "Tokens that GRAMMAR drafted.")
+        self.drafts_accepted = series("Counter", "draft_tokens_accepted", "Those that were right.")
+        self.draft_seconds = series(
+            "Histogram", "draft_seconds", "Drafting one step's trees.", buckets=_SECONDS
+        )
         for cause in Cause:  # So that `increase()` sees the first failure.
             self.failures.labels(cause.value)
         for reason in ("stop", "length", "abort"):

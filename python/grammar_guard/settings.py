@@ -71,6 +71,8 @@ class Settings:
     """Compiled grammars kept by each scheduler."""
     mask_cache_mb: int = 256
     """Masks and parser states kept by each scheduler. With 0, no mask is kept."""
+    draft_rows: int = 0
+    """Logits rows of a GRAMMAR step, past which its trees are narrowed. 0 chooses by device."""
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> Settings:

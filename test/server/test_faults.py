@@ -5,7 +5,7 @@ import pytest
 from support.client import all_at_once, assert_valid, fault_id, generate, metric, neighbour
 from support.soak import leaks_nothing
 
-pytestmark = pytest.mark.server("overlap", "normal", "eagle", "ngram", "eagle-tp2", "0.5.23")
+pytestmark = pytest.mark.server("overlap", "normal", "eagle", "ngram", "grammar-tp2", "0.5.23")
 
 LONG = {"temperature": 0, "max_new_tokens": 12}
 VICTIM = LONG | {"regex": "( [a-z]+){40}", "stop": [" "], "frequency_penalty": 0.1}
@@ -64,7 +64,7 @@ def test_a_bad_id_in_a_plain_batch(server):
     assert reply.status == 500 and "bad_token_id" in reply.error
 
 
-@pytest.mark.server("eagle-tp2")
+@pytest.mark.server("grammar-tp2")
 @pytest.mark.parametrize("after", [0, 3], ids=["prefill", "decode"])
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize("kind", ["nan", "huge-id", "fill", "accept", "rollback"])

@@ -6,7 +6,7 @@ import pytest
 
 from support.client import assert_valid, cases, generate, neighbour
 
-pytestmark = pytest.mark.server("overlap", "normal", "eagle", "ngram", "eagle-tp2", "0.5.23")
+pytestmark = pytest.mark.server("overlap", "normal", "eagle", "ngram", "grammar-tp2", "0.5.23")
 
 EOT, RESERVED, PYTHON_TAG = 128009, 128255, 128010
 DOT, SEMICOLON = 13, 26

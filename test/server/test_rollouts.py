@@ -64,7 +64,7 @@ def test_logprobs_are_taken_after_the_mask(server):
     assert sum(math.exp(logprob) for logprob, *_ in first) == pytest.approx(1, abs=1e-4)
 
 
-@pytest.mark.server("eagle-tp2", "0.5.23", "trainer")
+@pytest.mark.server("grammar-tp2", "0.5.23", "trainer")
 def test_a_resumed_rollout_goes_on_as_if_it_had_not_been_cut(server):
     params = GREEDY | {"regex": r"<( [a-z]{2,9}){5}>"}
     whole = complete(server, params)
@@ -133,7 +133,7 @@ def test_a_retraction_that_drops_text_already_sent_is_an_error(server):
         assert "[busy in regex]" in [*events][-1]["meta_info"]["finish_reason"]["message"]
 
 
-@pytest.mark.server("eagle-tp2", "0.5.23")
+@pytest.mark.server("grammar-tp2", "0.5.23")
 @pytest.mark.parametrize("turns_before", [0, 1])
 def test_a_streaming_session_forgets_a_turn_that_failed_its_final_check(server, turns_before):
     def replies(*turns):

@@ -9,7 +9,7 @@ import pytest
 
 from support.client import all_at_once, assert_valid, generate, metric, neighbour
 
-pytestmark = pytest.mark.server("overlap", "eagle-tp2", "0.5.23")
+pytestmark = pytest.mark.server("overlap", "grammar-tp2", "0.5.23")
 
 
 def fresh(regex):
@@ -32,11 +32,11 @@ def assert_refused_and_remembered(server, params, limit):
 def test_a_worker_that_dies(server, fault, limit):
     restarts = metric(server, "grammar_guard_worker_restarts_total")
     assert_refused_and_remembered(server, fresh(f"WORKER_{fault}"), limit)
-    if server.name != "eagle-tp2":  # There the first rank to fail cancels the other's work.
+    if server.name != "grammar-tp2":  # There the first rank to fail cancels the other's work.
         assert metric(server, "grammar_guard_worker_restarts_total") == restarts + 1
 
 
-@pytest.mark.server("eagle-tp2")
+@pytest.mark.server("grammar-tp2")
 @pytest.mark.parametrize(
     ("fault", "limit"),
     [

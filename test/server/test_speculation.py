@@ -6,7 +6,7 @@ import pytest
 
 from support.client import all_at_once, assert_valid, fault_id, generate
 
-pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "eagle-tp2")
+pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2")
 
 PERSON = {
     "type": "object",

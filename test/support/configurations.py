@@ -11,6 +11,7 @@ from support.models import tiny_draft, tiny_eagle_draft, tiny_llama3
 from support.server import Server, free_port
 
 ROOT = Path(__file__).parents[2]
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # A pool so small that a dozen long requests force retraction.
 CRAMPED = ["--max-total-tokens", 2400, "--chunked-prefill-size", 64, "--enable-mixed-chunk"]
@@ -37,6 +38,10 @@ def speculation(algorithm, draft, steps, top_k, tokens):
     ]
 
 
+def without_draft_model(algorithm, tokens):
+    return ["--speculative-algorithm", algorithm, "--speculative-num-draft-tokens", tokens]
+
+
 def eagle_tree():
     return speculation("EAGLE", tiny_eagle_draft(), 3, 3, 6)
 
@@ -50,12 +55,16 @@ FLAGS = {
         "--constrained-json-disable-any-whitespace",
     ],
     "eagle": lambda: [*eagle_tree(), *PARSERS],
-    "ngram": lambda: ["--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", 6],
+    "ngram": lambda: without_draft_model("NGRAM", 6),
     "standalone": lambda: [
         *speculation("STANDALONE", tiny_draft(), 3, 1, 4),
         "--disable-overlap-schedule",
     ],
-    "eagle-tp2": lambda: [*eagle_tree(), "--tp", 2, "--enable-streaming-session"],
+    "grammar-tp2": lambda: [
+        *without_draft_model("GRAMMAR", 8),
+        *("--tp", 2, "--enable-streaming-session", "--enable-custom-logit-processor"),
+        *PARSERS,
+    ],
     "0.5.23": lambda: [*CRAMPED, *PARSERS, "--enable-streaming-session"],
     "trainer": list,
     "stock": list,

@@ -42,6 +42,17 @@ _CONFIG = {
     "transformers_version": "5.0.0",  # Without it, the tokenizer is taken for a faulty Mistral one.
 }
 
+SHAPES = {
+    "tiny": (128, 256, 2, 2, 1),
+    "1b": (2048, 8192, 16, 32, 8),
+    "8b": (4096, 14336, 32, 32, 8),
+}
+"""The values of `_SIZES`. Those of `tiny_llama3` are too small for a GPU's attention kernels."""
+_SIZES = (
+    *("hidden_size", "intermediate_size", "num_hidden_layers"),
+    *("num_attention_heads", "num_key_value_heads"),
+)
+
 Weights = dict[str, np.ndarray]
 
 
@@ -72,6 +83,14 @@ def tiny_eagle3_draft() -> Path:
         "eagle_config": {"eagle_aux_hidden_state_layer_ids": [0]},
     }
     return _cached("tiny-eagle3-draft", config, _eagle3)
+
+
+def without_weights(shape: str, eagle: bool = False) -> Path:
+    """A Llama of one of the `SHAPES`, or its EAGLE draft, for `--load-format dummy`."""
+    config = _CONFIG | dict(zip(_SIZES, SHAPES[shape], strict=True)) | {"dtype": "bfloat16"}
+    if eagle:
+        config |= {"num_hidden_layers": 1, "architectures": ["LlamaForCausalLMEagle"]}
+    return _cached(f"dummy-{shape}{'-eagle' * eagle}", config, dict)
 
 
 def _target() -> Weights:

@@ -13,7 +13,7 @@ from grammar_guard.settings import Settings
 @functools.cache
 def install() -> None:
     """Raises, having changed nothing, if a setting is bad or a seam has moved."""
-    from grammar_guard.host import preload, seams
+    from grammar_guard.host import preload, seams, speculation
 
     preload.read_files(Settings.from_env())  # So that a mistake shows before the model is loaded.
     # The launcher takes every hook, so that it is the one to refuse. Its children import the
@@ -21,6 +21,7 @@ def install() -> None:
     launcher = multiprocessing.parent_process() is None
     wanted = [module for module in seams.BY_PROCESS if launcher or module in sys.modules]
     hooks.apply([hook for module in wanted for hook in seams.BY_PROCESS[module]()])
+    speculation.register()
     if seams.SCHEDULER in wanted:
         from grammar_guard.host import backend
 

@@ -33,6 +33,11 @@ class Ranks:
             dist.all_reduce(held, dist.ReduceOp.MAX, group.cpu_group)
         return int(held)
 
+    def broadcast(self, values: torch.Tensor) -> None:
+        """Gives every rank the values of the one that leads, in place, on the host."""
+        for group in self._groups:
+            dist.broadcast(values, group.first_rank, group.cpu_group)
+
     def combine(self, value: T, merge: Callable[[list[T]], T]) -> T:
         for group in self._groups:
             values: list[Any] = [None] * group.world_size

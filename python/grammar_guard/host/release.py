@@ -15,6 +15,8 @@ _MANAGERS = "sglang.srt.managers"
 REQ = f"{_MANAGERS}.req.Req" if _IS_1_0 else f"{_MANAGERS}.schedule_batch.Req"
 FINISH_REASONS = f"{_MANAGERS}.req_types" if _IS_1_0 else f"{_MANAGERS}.schedule_batch"
 HF_LOADERS = "sglang.srt.hf_transformers" if _IS_1_0 else "sglang.srt.utils.hf_transformers_utils"
+VERIFIES_OUR_DRAFTS = _IS_1_0
+"""Whether NGRAM's worker has the form that GRAMMAR's is derived from."""
 
 _DECODE = "An exception in one request's fill kills the scheduler, and empty rows go unnoticed."
 _TREE = "The tree walk trusts draft ids, catches too little, and can empty a parent's row."

@@ -19,6 +19,8 @@ Grammars = list[RequestGrammar | None]
 
 FAULTS = "grammar_guard_faults"
 """The attribute of a step's result, and the key in a pipeline message, that holds its faults."""
+BARRIER = "grammar_guard_barrier"
+"""The attribute of a GRAMMAR verification's input that holds SGLang's sampling barrier."""
 
 
 @dataclass(slots=True)
@@ -119,8 +121,12 @@ def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs:
     return ids
 
 
-def screen_verify(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    logits, _ = result = original(*args, **kwargs)
+def screen_verify(
+    original: Callable[..., Any], step: Any, *args: Any, barrier: Any, **kwargs: Any
+) -> Any:
+    # NGRAM's worker passes none, but under GRAMMAR custom logit processors need what it returns.
+    barrier = barrier or getattr(step.batch.spec_info, BARRIER, None)
+    logits, _ = result = original(step, *args, barrier=barrier, **kwargs)
     if has_faults_to_conclude():
         _agree_before_verify(_active(), logits)
     return result

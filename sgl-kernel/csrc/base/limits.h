@@ -41,4 +41,9 @@ constexpr int kUnsureTokens = 4'096;
 // Slots in the table that gives equal masks one identity. It is a power of two.
 constexpr int kKnownMasks = kIsFuzzing ? 16 : 1 << 13;
 
+// Steps of the automaton for one request's draft tree. Past this it gets the drafts found so far.
+constexpr int64_t kWorkPerDraftTree = 20'000;
+// Slots for the counts of replies' choices, and for their whitespace, over all grammars.
+constexpr int kDraftCounts = 1 << 17, kDraftLayouts = 1 << 12;
+
 }  // namespace grammar_guard::limits

@@ -187,7 +187,10 @@ void IndexChoices(Table& table) {
     } else if (options.size() < kFewestSortedOptions) {
       continue;
     }
-    for (Option& option : options) FindLiteral(table, option);
+    for (Option& option : options) {
+      option.place = &option - options.data();
+      FindLiteral(table, option);
+    }
     const auto others = std::stable_partition(
         options.begin(), options.end(), [](const Option& each) { return each.literal != kNoNode; });
     std::stable_sort(options.begin(), others, [&](const Option& left, const Option& right) {

@@ -82,6 +82,7 @@ struct Option {
   Role role = Role::kRepeated;
   int32_t slot = 0;  // Its place among the ordered and skippable items, or among the other singles.
   NodeId literal = kNoNode, after = kNoNode;  // The kText that it begins with, and the remainder.
+  int32_t place = 0;  // As it was listed, for those that are then sorted by their literal.
 
   bool IsNeeded() const { return role == Role::kOrdered || role == Role::kRequired; }
   bool IsInOrder() const { return role == Role::kOrdered || role == Role::kSkippable; }

@@ -42,6 +42,13 @@ class Trie {
     return found ? static_cast<const uint8_t*>(found) - bytes_.data() : 0;
   }
 
+  // The highest of the tokens that end at the node, or -1.
+  int32_t LastTokenAt(int32_t node) const {
+    const Node& own = nodes_[node];
+    if (own.token_count <= 1) return own.token_count == 1 ? own.tokens : -1;
+    return shared_[own.tokens + own.token_count - 1];
+  }
+
   void AppendTokensAt(int32_t node, std::vector<int32_t>& out) const {
     const Node& own = nodes_[node];
     if (own.token_count == 1) {

@@ -1,0 +1,64 @@
+#include "drafts/drafter.h"
+
+#include <functional>
+#include <utility>
+
+#include "drafts/letters.h"
+
+namespace grammar_guard {
+namespace {
+
+std::string_view TextOf(const Tokens& tokens, int64_t token) {
+  return tokens.KindOf(token) == TokenKind::kText ? tokens.BytesOf(token) : kNotText;
+}
+
+std::string TextOf(const Tokens& tokens, const std::vector<int64_t>& ids) {
+  std::string text;
+  for (const int64_t id : ids) text += TextOf(tokens, id);
+  return text;
+}
+
+std::string_view Last(std::string_view text, size_t size) {
+  return text.substr(text.size() - std::min(size, text.size()));
+}
+
+}  // namespace
+
+RequestDrafter::RequestDrafter(std::shared_ptr<Drafter> drafter, const std::vector<int64_t>& prompt)
+    : drafter_(std::move(drafter)), history_(TextOf(drafter_->store->tokens, prompt)) {}
+
+std::vector<Draft> RequestDrafter::Drafts(const std::vector<int64_t>& tokens, Matcher* matcher,
+                                          int count, bool as_chain) {
+  Store& store = *drafter_->store;
+  if (matcher && !grammar_) Meet(matcher->grammar());
+  const StateId state = matcher ? matcher->state() : kDead;
+  Automaton* automaton = matcher ? &matcher->grammar().automaton() : nullptr;
+  Guesser guesser(automaton, grammar_.value_or(0), history_, drafter_->habits);
+
+  const size_t held = matcher ? matcher->tokens().size() : 0;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const std::string_view text = TextOf(store.tokens, tokens[i]);
+    // Tokens from before the grammar began, such as the thinking, have no state.
+    const size_t back = tokens.size() - i;
+    cursor_.state = back <= held ? matcher->StateAt(held - back) : kDead;
+    store.usage->work_left = limits::kWorkPerDraftTree;
+    guesser.Learn(cursor_, text);
+    history_.Append(text);
+    last_sizes_[0] = std::exchange(last_sizes_[1], text.size());
+  }
+  cursor_.state = state;
+  if (grammar_) drafter_->habits.layouts.Set(*grammar_, cursor_.json.layout());
+
+  store.usage->work_left = limits::kWorkPerDraftTree;
+  const SearchStart start{cursor_, Last(history_.text(), History::kContext),
+                          Last(history_.text(), last_sizes_[0] + last_sizes_[1])};
+  return SearchDrafts(guesser, drafter_->speller, start, count, as_chain);
+}
+
+void RequestDrafter::Meet(const Grammar& grammar) {
+  const Table& table = grammar.table();
+  grammar_ = Mix(std::hash<std::string>()(table.text), table.nodes.size());
+  cursor_.json = JsonPosition(drafter_->habits.layouts.Get(*grammar_));
+}
+
+}  // namespace grammar_guard
