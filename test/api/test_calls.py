@@ -66,3 +66,10 @@ def test_calls_that_no_mask_held_keep_to_the_choice(ask):
     assert ask("pythonic", writes, tools, parallel_tool_calls=False).decoded_calls == [["f", {}]]
     only_f = {"grammar_guard_allowed_tools": [{"name": "f"}]}
     assert "which is not allowed" in ask("pythonic", writes, tools, custom_params=only_f).error
+
+
+def test_mask_only_refuses_a_parser_whose_optional_calls_have_no_mask(ask):
+    exact = tool("f")
+    exact["function"]["parameters"]["x-grammar-guard"] = {"mask_only": True}
+    assert "[unsupported in tools] mask_only" in ask("pythonic", "", [exact]).error
+    assert ask("pythonic", "", [exact], tool_choice="required").calls

@@ -18,7 +18,7 @@ def prepare(request: Any, has_reasoning: bool) -> None:
     form = request.response_format
     if not request.continue_final_message or form is None or not form.type.startswith("json_"):
         return
-    beginning = _final_text(request.messages)
+    beginning = final_text(request.messages)
     # A forced tool call is read from the new text alone.
     if request.tool_choice not in ("auto", "none") or not beginning.lstrip().startswith(("{", "[")):
         return
@@ -33,7 +33,7 @@ def prepare(request: Any, has_reasoning: bool) -> None:
             request.chat_template_kwargs = stated | no_thinking
 
 
-def _final_text(messages: list[Any]) -> str:
+def final_text(messages: list[Any]) -> str:
     if not messages or messages[-1].role != "assistant":
         return ""
     content = messages[-1].content or ""

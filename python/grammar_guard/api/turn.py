@@ -15,10 +15,10 @@ from pydantic import PrivateAttr
 from sglang.srt.entrypoints.openai.protocol import Tool
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 
+from grammar_guard.api.continuation import final_text
 from grammar_guard.api.thinking import Opening, frames_answer
 from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.detector import NO_PARSER, NoToolParser
-from grammar_guard.api.tools.reader import Arguments
 from grammar_guard.api.tools.request import contract_of, take_allowed_tools
 from grammar_guard.api.tools.syntax import FRAME_PROSE, SYNTAXES
 
@@ -45,8 +45,8 @@ class Turn:
 
     thinks: bool = False
     """Whether the scheduler waits for the thinking to end before it starts the grammar."""
-    decoded: dict[Arguments, str | None] = field(default_factory=dict)
-    """Filled by `tools/check.py` before the route's own parser gets to the same text."""
+    decoded: dict[int, str | None] = field(default_factory=dict)
+    """Filled by `tools/reading.py` before the route's own parser gets to the same text."""
 
     def __deepcopy__(self, _: Any) -> Turn:
         return self
@@ -88,7 +88,7 @@ class Turn:
         """SGLang would wait for thinking even where a continued message is past it."""
         self.thinks, detector = require_reasoning, self.serving._reasoning_detector
         if self.thinks and self.is_constrained and self.continues_message:
-            given = self.request.continuation_prefix()
+            given = final_text(self.request.messages)
             is_json = given.lstrip().startswith(("{", "["))
             is_json = is_json and detector.think_start_token not in given
             is_past = is_json or detector.think_end_token in given

@@ -13,10 +13,13 @@ from sglang.srt.parser.response_template import ResponseTemplateToolDetector
 from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.tools import grammar
 from grammar_guard.api.tools.contract import Contract, Format
+from grammar_guard.api.tools.detector import NoToolParser
 from grammar_guard.api.tools.request import refusal
 from grammar_guard.api.turn import SamplingParams, Turn, turn_of
 from grammar_guard.constraints.forms import Kind
-from grammar_guard.errors import Cause
+from grammar_guard.constraints.options import stated_options
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.settings import Settings
 
 Params = dict[str, Any]
 
@@ -40,7 +43,9 @@ def to_sampling_params(
         pass  # The client's own grammar covers the reply. Calls in it are still checked.
     elif contract.syntaxes:
         turn.is_exact = not contract.allows_prose
-        _set_tag(params, grammar.reply_format(contract))
+        _set_tag(params, format := grammar.reply_format(contract))
+        if format is None and turn.tool_detector is not NoToolParser:
+            _refuse_if_mask_only(turn, contract)
     else:
         _constrain_as_stock(turn, contract, params, stock)
     turn.is_constrained, turn.is_settled = bool(_kinds_in(params)), True
@@ -84,6 +89,18 @@ def _constrain_as_stock(
         params["json_schema"] = json.dumps(stock[1])
     else:
         _set_tag(params, grammar.stock_format(contract, *stock))
+
+
+def _refuse_if_mask_only(turn: Turn, contract: Contract) -> None:
+    """For calls that only the last check would hold to their schemas."""
+    try:
+        stated = [stated_options(schema, name) for name, schema in contract.parameters.items()]
+    except GuardError as error:
+        raise refusal(error.detail) from None
+    if contract.strict and (Settings.from_env().mask_only or any(o.mask_only for o in stated)):
+        name = turn.serving.tool_call_parser
+        detail = f"mask_only is on, and the tool parser {name} has no mask for optional calls"
+        raise refusal(detail, Cause.UNSUPPORTED)
 
 
 def _kinds_in(params: Params) -> set[str]:

@@ -52,10 +52,11 @@ class CallReader:
     """JSON arguments are passed on as they come. Those in another style wait for their call's end.
 
     Decoding them may be slow, so it is not done here: `decoded` has each text as JSON, or None if
-    it is no valid list of arguments, as when the end marker was part of a value.
+    it is no valid list of arguments, as when the end marker was part of a value. Its keys are
+    hashes of `Arguments`, since a value may hold thousands of end markers.
     """
 
-    def __init__(self, contract: Contract, decoded: Mapping[Arguments, str | None]) -> None:
+    def __init__(self, contract: Contract, decoded: Mapping[int, str | None]) -> None:
         self.calls: list[Call] = []
         self._contract, self._decoded = contract, decoded
         self._syntaxes = [
@@ -146,9 +147,9 @@ class CallReader:
             self._searched = end.start() if end else len(self._buffer)
             return False
         arguments = Arguments(call.name, syntax.style, self._buffer[: end.start()].strip())
-        if arguments not in self._decoded:
+        if hash(arguments) not in self._decoded:
             raise NotDecoded(arguments)
-        if (json := self._decoded[arguments]) is None:
+        if (json := self._decoded[hash(arguments)]) is None:
             self._searched = end.end()
         else:
             self._buffer = self._buffer[end.start() :]

@@ -92,7 +92,7 @@ class _OwnReading(Reading):
                 self.calls = self._detector.calls
                 return
             except NotDecoded as missing:
-                self._turn.decoded[missing.arguments] = await self._decode(missing.arguments)
+                self._turn.decoded[hash(missing.arguments)] = await self._decode(missing.arguments)
                 text = ""
 
     async def _decode(self, arguments: Arguments) -> str | None:

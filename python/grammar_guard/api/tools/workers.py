@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from grammar_guard.errors import as_guard_error
 from grammar_guard.sandbox.arguments import Decode, ReadSchema
 from grammar_guard.sandbox.pool import Pool, TimeLimit
 from grammar_guard.sandbox.workers import Nursery
@@ -38,5 +39,9 @@ async def read_schema(schema: Any) -> None:
 
 
 async def _run(job: Callable[[Any], Any], limit: TimeLimit) -> Any:
-    pool = await asyncio.shield(asyncio.wrap_future(start()))
+    try:
+        pool = await asyncio.shield(asyncio.wrap_future(start()))
+    except OSError as error:
+        start.cache_clear()  # The next request tries again.
+        raise as_guard_error(error) from None
     return await asyncio.wrap_future(pool.submit(job, limit))
