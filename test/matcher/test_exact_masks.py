@@ -40,7 +40,8 @@ def check_walks(grammar, sentences, pieces, rng, walks=6):
             assert not any(map(matcher.accept, set(range(len(pieces))) - legal))
             if not legal:
                 break
-            assert matcher.accept(token := rng.choice(sorted(legal)))
+            token = rng.choice(sorted(legal))
+            assert matcher.accept(token)
             text += pieces[token]
 
 

@@ -33,7 +33,7 @@ constexpr int kNarrowWalk = kIsFuzzing ? 40 : 3'000;
 // Characters after the first byte of a token in a slice. Longer tokens are walked one by one.
 constexpr int kSliceLength = 20;
 // Distinct states at one length, past which a slice is walked token by token.
-constexpr int kSliceStates = 24;
+constexpr int kSliceStates = 6;
 // Places where tokens run past a lexeme's end, past which its mask is not stored for reuse.
 constexpr int kLexemeExits = 4'096;
 // Tokens that two stored masks leave open, past which the mask between them is computed in full.

@@ -14,8 +14,9 @@ namespace grammar_guard {
 
 class Completions {
  public:
-  Completions(Automaton& automaton, const Tokens& tokens, Meter& meter)
-      : automaton_(automaton), tokens_(tokens), meter_(meter) {}
+  // With `forgets`, no completion holds two unique values of one set, so their texts do not matter.
+  Completions(Automaton& automaton, const Tokens& tokens, Meter& meter, bool forgets)
+      : automaton_(automaton), tokens_(tokens), meter_(meter), forgets_(forgets) {}
 
   // kNever if the vocabulary cannot spell the completion.
   int32_t Need(StateId state);
@@ -30,12 +31,14 @@ class Completions {
     int32_t need;
   };
 
+  StateId Plain(StateId state) { return forgets_ ? automaton_.Forget(state) : state; }
   Move Choose(StateId state);
   int32_t FewestTokens(Move first) const;
 
   Automaton& automaton_;
   const Tokens& tokens_;
   Meter& meter_;
+  const bool forgets_;
   std::unordered_map<StateId, Move> moves_;
 };
 

@@ -108,6 +108,12 @@ LexemeMask LexemeMasks::Compute(Lexeme& lexeme, StateId state, const ByteSet& ex
   made.is_wide = !inside.bits.empty();
   if (made.is_wide || !inside.tokens.empty()) made.inside = known_.Find(inside);
   made.growth = std::max(walk.longest_after - lexeme.automaton.Distance(state), 0);
+  if (walk.longest_after >= kFar) {  // It holds kEndless, in place of some minimum of the table's.
+    made.growth = 0;
+    for (const Node& each : lexeme.table.nodes) {
+      if (each.kind == Kind::kRepeat) made.growth = AddLengths(made.growth, each.shortest);
+    }
+  }
   return made;
 }
 

@@ -25,7 +25,7 @@ Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vect
 Grammar::States::States(Grammar& grammar)
     : meter(grammar.store_->usage),
       automaton(grammar.table_, meter, &grammar.store_->lexemes, grammar.closes_),
-      completions(automaton, grammar.store_->tokens, meter) {
+      completions(automaton, grammar.store_->tokens, meter, grammar.need_error_ == 0) {
   meter.Add(sizeof(States));
 }
 
