@@ -1,6 +1,7 @@
 """The limits that are not settings, each with its value and what it bounds.
 
-Those that an operator may want to change are in `settings.py`.
+Those that an operator may want to change are in `settings.py`. The kernel package imports nothing
+from here, so those of the native matcher are in sgl-kernel/csrc/base/limits.h.
 """
 
 from __future__ import annotations
@@ -8,6 +9,14 @@ from __future__ import annotations
 from typing import Final
 
 # The sandbox.
+WORKER_STACK_BYTES: Final = 4 << 20
+"""A worker's stack. The scheduler's threads have four times as much, so a trial's grammar fits."""
+WORKER_NICENESS: Final = 10
+"""How far workers, and the thread for slow compiles, yield the CPU to the scheduler."""
+TRANSFER_SECONDS: Final = 5
+"""For one message to or from a worker, so that a frozen worker cannot freeze the pool."""
+QUICK_LOAD_SECONDS: Final = 0.1
+"""A grammar that took longer to load in its trial is loaded on the thread for slow ones."""
 TRIAL_MASKS: Final = 8
 """Masks that a worker builds for a new constraint before the scheduler gets it."""
 QUICK_JOB_CPU_SECONDS: Final = 0.25
@@ -99,13 +108,19 @@ KEPT_NODE_SIZE: Final = 20_000
 KEPT_PATTERN_LENGTH: Final = 1000
 """Characters in a pattern that is kept."""
 
-# The matcher. Those of its native part are in sgl-kernel/csrc/base/limits.h.
+# The matcher.
 SPELLING_DEPTH: Final = 64
 """Levels of nesting and of rules across which a control token's spelling is followed."""
 SPELLING_CLASS: Final = 16
 """Characters in a class that still counts as alternatives within such a spelling."""
 LEAST_STATES_MB: Final = 48
 """Memory for parser states, however low `GRAMMAR_GUARD_MASK_CACHE_MB` is. Also a worker's."""
+XGRAMMAR_CACHE_BYTES: Final = 96 << 20
+"""xgrammar's own cache. A third holds the masks of single rules, which later grammars reuse."""
+EBNF_UNROLLED: Final = 128
+"""Rounds of a repeat that are written out for xgrammar. It counts larger ones itself."""
+EBNF_INLINED: Final = 200
+"""Size of a part that is written out at each use, to keep open text within one rule."""
 POOL_MASKS: Final = 512
 """Masks kept on the device. A step with more logits rows than this raises it to their number."""
 

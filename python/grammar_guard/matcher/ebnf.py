@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from grammar_guard import limits
 from grammar_guard.constraints.ir import Grammar, Token
 from grammar_guard.matcher.ebnf_text import character_class, literal
 from grammar_guard.matcher.graph import (
@@ -33,9 +34,6 @@ from grammar_guard.matcher.graph import (
 from grammar_guard.matcher.plain import plain_grammar
 from grammar_guard.matcher.protocol import Plan
 from grammar_guard.matcher.tokens import Spellings
-
-_MOST_UNROLLED = 128
-_MOST_INLINED = 200
 
 _SPACE = summarize(" ")
 _AFTER_VALUE = summarize(" \t\n\r,:]}")
@@ -171,7 +169,7 @@ class _Writer:
 
     def _repeat(self, part: Part, tail: str, ahead: str) -> str:
         (item,), (low, high) = part.parts, part.value
-        if max(low, high or 0) > _MOST_UNROLLED:
+        if max(low, high or 0) > limits.EBNF_UNROLLED:
             # xgrammar unrolls this many copies itself, twice over, and counts the rest.
             name = self._named((self._sequence(item, "", ""),), "")
             return f"{name}{{{low},{'' if high is None else high}}} {tail}"
@@ -205,7 +203,9 @@ def _choose_calls(graph: Graph) -> set[Part]:
             continue
         size = 1 + (len(part.value) // 16 if kind is TEXT else 0)
         for below in part.parts:
-            size += 1 if below in called or below.kind is REF else sizes.get(below, _MOST_INLINED)
+            size += (
+                1 if below in called or below.kind is REF else sizes.get(below, limits.EBNF_INLINED)
+            )
         for below in reversed(part.parts):
             if below in open_ended:
                 open_ended.add(part)
@@ -215,14 +215,14 @@ def _choose_calls(graph: Graph) -> set[Part]:
             open_ended.add(part)
         # Words begin with a space or a letter, and would run from this part into the next.
         leads_on = has_words(part.after) and (part.last & _SPACE or part.first & LOWER_CASE)
-        most = _MOST_INLINED if leads_on or part in open_ended else 4
+        most = limits.EBNF_INLINED if leads_on or part in open_ended else 4
         copies = max(part.value[0] + 1, part.value[1] or 0) if kind is REPEAT else 1
         if copies > 1 and size > most:
             called.add(part.parts[0])
             size = 2
-        sizes[part] = size = size * min(copies, _MOST_UNROLLED)
+        sizes[part] = size = size * min(copies, limits.EBNF_UNROLLED)
         needs_tail = kind is ALT or kind is REPEAT or not with_tail.isdisjoint(part.parts)
-        if (part.uses > 1 and size > most) or (needs_tail and most < _MOST_INLINED):
+        if (part.uses > 1 and size > most) or (needs_tail and most < limits.EBNF_INLINED):
             called.add(part)
         elif needs_tail:
             with_tail.add(part)

@@ -9,14 +9,11 @@ import numpy as np
 import tvm_ffi
 import xgrammar
 
+from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher.protocol import Bitmask, Matcher, Plan
 from grammar_guard.matcher.tokens import acceptable, engine_pieces
 from grammar_guard.vocab import Vocabulary
-
-# xgrammar keeps a third of this for the masks of single rules, which is what makes a new schema
-# quick: its strings, numbers and whitespace have been seen before. The rest holds whole grammars.
-_CACHE_BYTES = 96 << 20
 
 _NOISE = re.compile(r"\[[\d:]+\] |\S+\.(cc|h):\d+: |(Check|Internal check) failed: .*? is false: ")
 _RELEASE = tuple(map(int, re.findall(r"\d+", version("xgrammar"))[:3]))
@@ -31,7 +28,7 @@ class XGrammar:
         self._words = (len(pieces) + 31) // 32
         self._info = xgrammar.TokenizerInfo(pieces, stop_token_ids=[])
         self._cached = xgrammar.GrammarCompiler(
-            self._info, max_threads=1, cache_limit_bytes=_CACHE_BYTES
+            self._info, max_threads=1, cache_limit_bytes=limits.XGRAMMAR_CACHE_BYTES
         )
         self._uncached = xgrammar.GrammarCompiler(self._info, max_threads=1, cache_enabled=False)
 

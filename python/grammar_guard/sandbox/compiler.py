@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
 
+from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.errors import as_guard_error
 from grammar_guard.matcher import Engines
@@ -21,9 +22,6 @@ from grammar_guard.sandbox.pool import Pool
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
-
-_QUICK_SECONDS = 0.1
-_STACK_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class Compiler:
         self._style = style
         self._pool = Pool(nursery, vocab, settings, on_restart)
         self._quick = _start_thread(niceness=0)
-        self._slow = _start_thread(niceness=10)
+        self._slow = _start_thread(niceness=limits.WORKER_NICENESS)
 
     def submit(self, constraint: Constraint) -> Future[Prepared]:
         """The future holds a `GuardError` for a refusal. Cancelling it stops the work."""
@@ -81,7 +79,10 @@ class Compiler:
 
         def after_trial(trial: Future[TrialResult]) -> None:
             if not trial.cancelled():
-                slow = not trial.exception() and trial.result().compile_seconds > _QUICK_SECONDS
+                slow = (
+                    not trial.exception()
+                    and trial.result().compile_seconds > limits.QUICK_LOAD_SECONDS
+                )
                 (self._slow if slow else self._quick).submit(compile_here, trial)
 
         trial = self._pool.submit(Trial(constraint, self._style), "compile_seconds")
@@ -119,7 +120,7 @@ class Compiler:
 def _start_thread(niceness: int) -> ThreadPoolExecutor:
     """One thread, with a stack larger than a worker's whatever the process's limit is."""
     executor = ThreadPoolExecutor(1, "grammar-guard-compile")
-    usual = threading.stack_size(_STACK_BYTES)
+    usual = threading.stack_size(4 * limits.WORKER_STACK_BYTES)
     try:
         # On Linux, priority belongs to the thread.
         executor.submit(os.nice, niceness if sys.platform == "linux" else 0).result()

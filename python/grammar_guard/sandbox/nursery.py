@@ -21,14 +21,12 @@ from pathlib import Path
 import psutil
 import setproctitle
 
+from grammar_guard import limits
 from grammar_guard.errors import as_guard_error, over_limit
 from grammar_guard.matcher import Engines
 from grammar_guard.sandbox.jobs import WorkerContext, warm
 
-_NICENESS = 10
 _PR_SET_PDEATHSIG = 1
-# Half of what the scheduler's threads have, so that what fits here fits there.
-_STACK_BYTES = 4 << 20
 
 
 def main(descriptor: int) -> None:
@@ -85,17 +83,17 @@ def _work(connection: Connection, context: WorkerContext) -> None:
 
 def _confine(memory_bytes: int) -> None:
     setproctitle.setproctitle("grammar-guard::worker")
-    os.nice(_NICENESS)
+    os.nice(limits.WORKER_NICENESS)
     # An engine's last words may quote the constraint, and this is the server's log.
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-    limits = {
+    bounds = {
         resource.RLIMIT_CORE: 0,
-        resource.RLIMIT_STACK: _STACK_BYTES,
+        resource.RLIMIT_STACK: limits.WORKER_STACK_BYTES,
         resource.RLIMIT_AS: psutil.Process().memory_info().vms + memory_bytes,
     }
-    for kind, limit in limits.items():
+    for kind, limit in bounds.items():
         with contextlib.suppress(ValueError, OSError):  # The hard limit is lower already.
             resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
     if sys.platform == "linux":

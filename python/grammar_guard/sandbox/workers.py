@@ -15,11 +15,10 @@ from pathlib import Path
 
 import psutil
 
+from grammar_guard import limits
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 
-# For one message to or from a worker, so that a frozen worker cannot freeze the pool.
-_TRANSFER_SECONDS = 5
 _ONE_THREAD_NO_GPU = {
     "CUDA_VISIBLE_DEVICES": "",
     "OMP_NUM_THREADS": "1",
@@ -71,7 +70,9 @@ class Nursery:
         _, (descriptor,), _, _ = socket.recv_fds(self._line, 1, 1)
         with socket.socket(fileno=descriptor) as line:
             for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
-                line.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _TRANSFER_SECONDS, 0))
+                line.setsockopt(
+                    socket.SOL_SOCKET, option, struct.pack("ll", limits.TRANSFER_SECONDS, 0)
+                )
             line.set_inheritable(False)
             return Worker(pid, Connection(line.detach()))
 

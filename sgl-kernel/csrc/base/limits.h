@@ -28,6 +28,8 @@ constexpr int kSearchStates = 20'000;
 // A set's items are treated as never running out if they have at least this many values.
 constexpr int64_t kPlentyOfValues = 100'000;
 
+// Bytes in a token. A longer one is never allowed, since the walks recurse once for each byte.
+constexpr unsigned kLongestToken = 4'096;
 // Trie nodes that a mask may visit before it is computed from the vocabulary's slices instead.
 constexpr int kNarrowWalk = kIsFuzzing ? 40 : 3'000;
 // Characters after the first byte of a token in a slice. Longer tokens are walked one by one.

@@ -89,7 +89,8 @@ template <int kBytes, typename Bits>
       highest = values > highest ? values : highest;
       highest_signed = as_signed > highest_signed ? as_signed : highest_signed;
       if (word == kAllAllowed) continue;
-      values = (bit_of_lane & static_cast<Bits>(word >> i)) != 0 ? values : fills;
+      const Bits part = word >> i;
+      values = (bit_of_lane & part) != 0 ? values : fills;
       std::memcpy(logits + i, &values, kBytes);
     }
   }

@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "base/limits.h"
 
 namespace grammar_guard {
 namespace {
-
-constexpr size_t kLongestToken = 4096;  // The walks recurse once for each byte.
 
 bool HasInOrder(std::string_view text, std::string_view bytes) {
   for (const char byte : text) {
@@ -29,7 +28,7 @@ Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vect
   for (int32_t token = 0; token < size(); ++token) {
     if (kinds_[token] != TokenKind::kText) continue;
     const std::string_view own = BytesOf(token);
-    if (own.empty() || own.size() > kLongestToken) {
+    if (own.empty() || own.size() > limits::kLongestToken) {
       kinds_[token] = TokenKind::kPadding;
       continue;
     }
