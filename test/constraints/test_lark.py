@@ -150,14 +150,15 @@ def test_tokens_and_token_budgets():
 @pytest.mark.parametrize(
     "source",
     [
-        '%llguidance {"allow_invalid_utf8": true}\nstart: "a"',
-        "start: A\nA: /[a-z]+/ & ~/a.*/",
+        '%grammar_options {"allow_initial_skip": false}\nstart: "a"\n%ignore " "',
+        "start: A\nA: /[a-z ]+/ & ~/ .*/",
         'start: a::0x0\na::_: "a" %if bit_clear(0)',
-        'start: a\na[stop=""]: /.*/',
+        'start: a\na[stop=""]: /a+/',
     ],
 )
 def test_what_has_no_normal_form_goes_to_llguidance(source):
     assert read(source).form == NativeGrammar(source)
+    assert_language(source, ["a"], [" a"])
 
 
 @pytest.mark.parametrize(
@@ -189,6 +190,7 @@ def test_what_has_no_normal_form_goes_to_llguidance(source):
         ("start: X\n%import common.X", 'line 2, column 1: the library common has no "X"'),
         ("start: X\n%import .secret.X", "line 2, column 1: only the library common"),
         ("start: X\n%import python (X)", "line 2, column 1: only the library common"),
+        ('%llguidance {"allow_invalid_utf8": true}', "line 1, column 1: allow_invalid_utf8"),
         ("start: @other", "line 1, column 8: unexpected @"),
     ],
 )  # fmt: skip

@@ -12,7 +12,7 @@ from grammar_guard.matcher.tokens import Spellings
 _EXACT_MASKS = '%llguidance {"no_forcing": true}\n'
 _PART = re.compile(
     r'(?P<literal>"(?:\\.|[^"\\\n])*"|/(?:\\.|[^/\\\n])+/)|(?:#|//).*'
-    r"|<\[(?P<ids>[^\]\s]*)\]>|(?P<name><[^<>\s]+>)"
+    r"|<\[(?P<ids>[^\]\s]*)\]>|(?P<name><[^<>\s]+>)|(?P<options>%grammar_options)"
 )
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))")
 
@@ -25,6 +25,8 @@ def plan_native(grammar: NativeGrammar, spellings: Spellings) -> Plan:
     def visit(found: re.Match[str]) -> str:
         if found["literal"]:
             literals.append(_ESCAPE.sub(lambda e: e[4] or chr(int(e[0][2:], 16)), found[0]))
+        elif found["options"]:
+            return "%llguidance"  # xgrammar's name for it.
         elif found["name"]:
             token = spellings.id_of(found[0])
             terminals.update(spellings.not_text([token]))

@@ -211,6 +211,8 @@ class Spelling:
         elif name in ("%llguidance", "%grammar_options"):
             if not isinstance(options := self._json(), dict):
                 raise Malformed(f"{name} takes a JSON object", position)
+            if options.get("allow_invalid_utf8"):
+                raise Malformed("allow_invalid_utf8 cannot be on: replies are UTF-8", position)
             if any(value not in _NO_EFFECT.get(key, ()) for key, value in options.items()):
                 raise ForLLGuidance
         elif name == "%lark" and (brace := re.compile(r"\s*\{").match(self.text, self.end)):
