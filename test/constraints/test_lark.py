@@ -6,7 +6,11 @@ from grammar_guard.constraints import walk
 from grammar_guard.constraints.forms import JsonStyle, NativeGrammar
 from grammar_guard.constraints.ir import Capped, Token
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.matcher import Engines
+from grammar_guard.settings import Settings
+from support.masks import allowed
 from support.schemas import Served, reading_of
+from support.vocabularies import toy
 
 WS = "\n%import common.WS\n%ignore WS"
 TEXT = "\nTEXT: /(.|\\n)*/"
@@ -100,6 +104,15 @@ def test_a_trigger_in_free_text_commits_to_its_call(tail):
     calls = 'f: f_head /[0-9]/\nf_head[lazy]: TEXT "<f>"\ng: g_head "x"\ng_head[suffix="<g>"]: TEXT'
     good, bad = ["hi <f", "a<f>1b<g>xc"], ["<f>x", "<f>", "<g>1<f>1"]
     assert_language(f"start: (f | g)* {tail}\n{calls}{TEXT}", good, bad)
+
+
+def test_a_trigger_that_is_a_token_commits_to_its_call():
+    source = f"start: call* TEXT\ncall: TEXT <f> /[0-9]/{TEXT}"
+    vocab = toy([*"a1<f>", "<f>"])
+    engines = Engines(vocab, Settings())
+    matcher = engines.compile(engines.plan(read(source))).matcher()
+    assert all(matcher.accept(vocab.pieces.index(piece)) for piece in (b"a", b"<f>"))
+    assert allowed(matcher, vocab) == ({vocab.pieces.index(b"1")}, False)
 
 
 def test_a_run_of_ignored_whitespace_is_bounded():

@@ -15,6 +15,13 @@ from grammar_guard.constraints.places import Malformed, excerpt
 _OUR_NAME = re.compile(r"\bn[0-9]+\b")
 
 
+def items_of(tree: Any) -> list[Any]:
+    """The items of a tree that has one option."""
+    if tree is not None and tree.data == "expansions":
+        return items_of(tree.children[0]) if len(tree.children) == 1 else []
+    return [] if tree is None else tree.children
+
+
 class Definitions:
     """The trees of a grammar's rules and terminals. A template has one for each way it is used."""
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from lark import Tree
@@ -26,9 +24,10 @@ from grammar_guard.constraints.build import (
 from grammar_guard.constraints.dead_rules import Origin
 from grammar_guard.constraints.forms import Reading
 from grammar_guard.constraints.ir import Grammar, Node, Ref, Token
+from grammar_guard.constraints.lark.heads import Heads
 from grammar_guard.constraints.lark.ignoring import Gaps
 from grammar_guard.constraints.lark.leaves import Json, Pattern, Substring
-from grammar_guard.constraints.lark.loading import Definitions
+from grammar_guard.constraints.lark.loading import Definitions, items_of
 from grammar_guard.constraints.lark.spelling import Spelling, Symbol
 from grammar_guard.constraints.lark.terminals import Regexes, counts
 from grammar_guard.constraints.limits import too_large
@@ -52,6 +51,7 @@ class _Rules:
         self._rules = assembly.rules
         self._definitions = Definitions(spelling)
         self._regexes = Regexes(spelling, self._definitions, assembly.settings)
+        self._heads = Heads(spelling, self._definitions, self._regexes)
         self._gaps = self._ignored()
         self._no_gaps = Gaps((), 0, self._rules)
         self._rivals: dict[str, str] = {}
@@ -65,7 +65,7 @@ class _Rules:
         for leaf, _ in self._spelling.leaves.values():
             if isinstance(leaf, Pattern):
                 self._assembly.literals[leaf.text or (leaf.body or "").replace("\\", "")] = None
-        self._find_rivals(start)
+        self._rivals = self._heads.rivals(start, self._is_any_text)
         root = self._named(start, self._gaps)
         while self._pending:
             rule, name = self._pending.popleft()
@@ -126,11 +126,11 @@ class _Rules:
         if tree is None:
             return NOTHING
         tokens, characters = (_budget(symbol, each) for each in ("max_tokens", "max_chars"))
-        items, lazy = _items(tree), self._regexes.of_lazy_rule(name)
+        items, lazy = items_of(tree), self._regexes.of_lazy_rule(name)
         if lazy is not None:
             # No match, its own or a rival's, may end before the text does.
             source: str | None = f"(?!(?:{self._rivals.get(name, lazy)})(?s:.)){lazy}"
-        elif "lazy" in symbol.attributes and not self._token_head(tree):
+        elif "lazy" in symbol.attributes and not self._heads.before_token(tree):
             cause = "a lazy rule holds only strings, regexes and terminals"
             raise Malformed(cause, symbol.position)
         elif name in self._rivals:
@@ -217,19 +217,6 @@ class _Rules:
             detail = f"%ignore at {self._place(position)} is too intricate"
             raise GuardError(Cause.LIMIT, detail) from None
 
-    def _find_rivals(self, start: str) -> None:
-        """In `start: call* TEXT`, where a call begins with free text up to a trigger, its *head*.
-
-        Once a head has matched, the call must follow: neither the last text nor another head may
-        take the trigger for more free text.
-        """
-        for loop, tail in pairwise(_items(self._definitions.tree(start))):
-            if not isinstance(loop, Tree) or not self._is_any_text(tail):
-                continue
-            heads = list(self._heads(loop, set()))
-            for name in [tail.name, *(name for name, _ in heads)] if heads else ():
-                self._rivals[name] = "|".join(source for _, source in heads)
-
     def _is_any_text(self, item: Any) -> bool:
         if isinstance(item, Tree) or item.name in self._spelling.leaves:
             return False
@@ -238,38 +225,6 @@ class _Rules:
         if source is None or not symbol.attributes.keys().isdisjoint(_LAZY):
             return False
         return bool(_node_of(self._reading(source, symbol.position)) == ANY_TEXT)
-
-    def _heads(self, tree: Any, seen: set[str]) -> Iterator[tuple[str, str]]:
-        """Each name of free text that a match can begin with, and the regex of its head."""
-        if isinstance(tree, Tree):
-            if tree.data == "expansion" and (head := self._token_head(tree)):
-                yield from head[:1] if head[0][1] else ()
-                return
-            for child in tree.children if tree.data == "expansions" else tree.children[:1]:
-                yield from self._heads(child, seen)
-        elif tree is not None and tree.name not in (*seen, *self._spelling.leaves):
-            seen.add(tree.name)
-            if (source := self._regexes.of_lazy_rule(tree.name)) is not None:
-                yield tree.name, source
-            elif not self._definitions.symbol(tree.name).is_terminal:
-                yield from self._heads(self._definitions.tree(tree.name), seen)
-
-    def _token_head(self, tree: Any) -> list[tuple[str, str]]:
-        """If it begins with text and a token: the text's name, and a regex if the token has one."""
-        first, second, *_ = [*_items(tree), None, None]
-        if first is None or second is None or isinstance(first, Tree) or isinstance(second, Tree):
-            return []
-        token = self._spelling.leaves.get(second.name, (None,))[0]
-        if not isinstance(token, Token) or (source := self._regexes.of(first)) is None:
-            return []
-        return [(first.name, source + re.escape(token.names[0]) if token.names else "")]
-
-
-def _items(tree: Any) -> list[Any]:
-    """Those of a tree that has one option."""
-    if tree is not None and tree.data == "expansions":
-        return _items(tree.children[0]) if len(tree.children) == 1 else []
-    return [] if tree is None else tree.children
 
 
 def _budget(symbol: Symbol, attribute: str) -> int | None:
