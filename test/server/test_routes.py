@@ -152,6 +152,14 @@ def test_any_other_beginning_is_followed_by_a_whole_answer(server, beginning):
     )
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_beginning_is_continued_beside_tools(server, stream):
+    tool = {"type": "function", "function": {"name": "f", "parameters": RECORD, "strict": True}}
+    body = {"response_format": nested(RECORD), "tools": [tool]}
+    received = continued(server, '{"a": 1,', ' "b": "x"}', body, stream)
+    assert (received.content.strip(), received.finish) == ('"b": "x"}', "stop"), received
+
+
 def test_the_final_check_sees_the_beginning_and_nothing_is_taken_for_thinking(server):
     form = {"response_format": nested({"items": {"type": "string", "format": "regex"}})}
     with parsers(server, "qwen", reasoning=True):
