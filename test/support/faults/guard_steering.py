@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from grammar_guard.hooks import Hook, apply
 
 _LONGEST_TOKEN = 32
-_ENDINGS = ('"', "}", "]", ",", "<", "0")
+_ENDINGS = ('"', "}", "]", ",", "<", ":", "1")
 _PARAMETER, _PARAMETER_END = b"<parameter=", b"</parameter>"
 
 here = SimpleNamespace(reqs=[], tokenizer=None, lengths=None, servings=[])
