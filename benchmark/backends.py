@@ -73,7 +73,7 @@ class Guard(Backend):
     `options` go into each schema's `x-grammar-guard`.
     """
 
-    BUDGET = 4096
+    BUDGET = 8192  # For `close_in_budget`: more tokens than any document has.
 
     def __init__(self, name="guard", options=None):
         nursery = Nursery()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,20 @@ from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 from grammar_guard_kernel import matcher as kernel
 
-# Lexemes that most schemas share. A string's mask differs at each distance from its `maxLength`.
-_COMMON = {"type": ["string", "number"], "maxLength": 130}
-_COMMON_SCHEMA = {"properties": {"a": _COMMON, "b": {"items": {"type": "string"}}}}
-_COMMON_VALUE = {"a": "x" * 130, "b": ["x"]}
+# Lexemes that most schemas share, each with a text that passes through its usual states.
+_STRING: dict[str, Any] = {"type": "string"}
+_COMMON: list[tuple[dict[str, Any], Any]] = [
+    ({"type": "array"}, ["x", -10.25, {"x": True}]),
+    (_STRING | {"maxLength": 130}, "x" * 130),  # Its mask differs at each distance from the end.
+    (_STRING | {"minLength": 1}, "xx"),
+    (_STRING | {"format": "date-time"}, "2026-10-19T12:30:45.123Z"),
+    (_STRING | {"format": "email"}, "jo.doe@mail.example.com"),
+    (_STRING | {"format": "hostname"}, "mail.example.com"),
+    (_STRING | {"format": "uri"}, "https://www.example.com/ab/cd?ef=gh"),
+    (_STRING | {"format": "uuid"}, "123e4567-e89b-42d3-a456-426614174000"),
+]
+_COMMON_SCHEMA = {"type": "array", "prefixItems": [schema for schema, _ in _COMMON]}
+_COMMON_VALUE = [value for _, value in _COMMON]
 
 
 def new_store(vocab: Vocabulary, settings: Settings) -> kernel.Store:
@@ -40,7 +51,7 @@ def new_store(vocab: Vocabulary, settings: Settings) -> kernel.Store:
 
 
 def warm(store: kernel.Store, vocab: Vocabulary, spellings: Spellings, settings: Settings) -> None:
-    """Computes the masks of JSON's strings and whitespace."""
+    """Computes the masks of JSON's strings, numbers and whitespace, and of common formats."""
     mask = np.empty((1, vocab.words), np.int32)
     # The settings or the vocabulary may rule the example out.
     with contextlib.suppress(GuardError, ValueError):

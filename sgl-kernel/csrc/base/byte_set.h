@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 namespace grammar_guard {
 
@@ -17,6 +18,11 @@ class ByteSet {
     return set;
   }
   static ByteSet Of(int byte) { return Range(byte, byte); }
+  static ByteSet Of(std::string_view bytes) {
+    ByteSet set;
+    for (const uint8_t byte : bytes) set.Add(byte);
+    return set;
+  }
 
   bool Has(int byte) const { return words_[byte >> 6] >> (byte & 63) & 1; }
   void Add(int byte) { words_[byte >> 6] |= uint64_t{1} << (byte & 63); }

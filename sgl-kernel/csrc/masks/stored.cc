@@ -6,6 +6,13 @@ namespace {
 
 constexpr size_t kFewThreads = 6;  // More are walked together, as one state.
 
+// Exits that cannot be taken do no harm, so all the places of a JSON value share stored results.
+const ByteSet& Widened(const ByteSet& exit_bytes) {
+  static const ByteSet kMarks = ByteSet::Of(",:]}"), kAfterValue = kMarks | ByteSet::Of(" \t\n\r");
+  const ByteSet& wider = exit_bytes.Has(' ') ? kAfterValue : kMarks;
+  return !exit_bytes.IsEmpty() && (exit_bytes & ~wider).IsEmpty() ? wider : exit_bytes;
+}
+
 }  // namespace
 
 void Walk::VisitWithStored(Place place, StateId id) {
@@ -53,7 +60,7 @@ bool Walk::AddStored(Place place, Cell thread) {
 }
 
 bool Walk::AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest) {
-  const ByteSet& exit_bytes = automaton_.Open(rest).first;
+  const ByteSet& exit_bytes = Widened(automaton_.Open(rest).first);
   const LexemeMask& mask = stored_->Find(lexeme, inner, exit_bytes, *place.trie, place.node);
   if (!mask.endings) return false;
   if (mask.inside) {
