@@ -119,15 +119,8 @@ class Guard(Backend):
         return new_grammar
 
     def forget(self):
-        """As after a start: no state, lexeme or mask of an earlier schema is left."""
-        from grammar_guard.matcher import Engines
-        from grammar_guard.step.batch import MaskBuilder
-
-        state = self.runtime
-        engines = state.compiler.engines = Engines(state.vocab, state.settings)
-        engines.warm()
-        state.masks = MaskBuilder(engines.store)
-        state.masks.reserve("cpu")
+        self.runtime.compiler.engines.clear()
+        self.runtime.masks.reserve("cpu")
         return True
 
     def activate(self):

@@ -65,9 +65,17 @@ def beside_a_neighbour(server, params):
     return status, seconds, seconds / max(tokens, 1)
 
 
+def costly_cases():
+    yield from cases("costly")
+    for case in cases("dear-masks"):
+        schema = {"json_schema": json.dumps(case["json_schema"])} if "json_schema" in case else {}
+        params = schema or {"regex": case["regex"]}
+        yield {"id": case["id"], "expect": "served", "sampling_params": params}
+
+
 def costly(mode, repeats):
     """By case: its status, its seconds, and both times over those of the cheap grammar."""
-    results, waiting = {}, cases("costly")
+    results, waiting = {}, list(costly_cases())
     while waiting:
         with Server(tiny_llama3(), env={"GRAMMAR_GUARD": mode}) as server:
             cheap = [beside_a_neighbour(server, CHEAP)[1:] for _ in range(10)][1:]

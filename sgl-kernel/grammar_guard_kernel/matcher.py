@@ -78,6 +78,11 @@ class Store:
     def size_bytes(self) -> int:
         return _quick("store_bytes")(self.object)
 
+    def clear(self) -> None:
+        """Drops every state and mask. A matcher that is still in use finds its place again."""
+        self.flush()
+        function("store_clear")(self.object)
+
     def flush(self) -> None:
         """Accepts the queued tokens."""
         # A handle is freed only here, so that no queued token can reach its next owner.

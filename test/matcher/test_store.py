@@ -48,6 +48,15 @@ def test_eviction_bounds_memory_and_changes_no_mask():
     assert large.size_bytes > 4 * small.size_bytes
 
 
+def test_clearing_frees_everything_and_loses_no_position():
+    store = new_store(1 << 30)
+    matcher = kernel.Grammar(store, table_of("[a-z]{2}!", "regex")).matcher()
+    assert all(map(matcher.accept, b"ab")) and store.size_bytes > 0
+    store.clear()
+    assert store.size_bytes == 0
+    assert allowed(matcher, BYTES) == ({ord("!")}, False)
+
+
 def test_a_dropped_grammar_gives_its_memory_back():
     store = new_store(1 << 30)
     matcher = kernel.Grammar(store, table_of('root ::= "(" root? ")"', "ebnf")).matcher()

@@ -77,6 +77,7 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
     def reset(self) -> None:
         if not self.runtime.updates_weights:
             self.runtime.cache.clear()
+            self.runtime.compiler.engines.clear()
             self.runtime.metrics.cache_bytes.set(0)
 
 

@@ -49,6 +49,11 @@ class Engines:
             for build in (XGrammar, LLGuidance, Utf8Screen):
                 self._table(build)
 
+    def clear(self) -> None:
+        """Leaves the automaton as it is after a start."""
+        self.store.clear()
+        self.warm()
+
     def plan(self, reading: Reading) -> Plan:
         """Depends only on the reading, the vocabulary and the settings, so ranks agree."""
         form = reading.form

@@ -37,6 +37,11 @@ ffi::ObjectRef StoreNew(ffi::Bytes bytes, ffi::Bytes lengths, ffi::Bytes kinds, 
   return ffi::ObjectRef(std::move(object));
 }
 
+void StoreClear(const StoreObject* self) {
+  const std::lock_guard lock(self->store->mutex);
+  self->store->Clear();
+}
+
 int64_t StoreBytes(const StoreObject* self) { return self->store->usage->bytes; }
 
 ffi::ObjectRef GrammarLoad(const StoreObject* self, ffi::Bytes table, ffi::Bytes spelled,
@@ -186,6 +191,7 @@ ffi::Bytes PoolTakeChanged(const PoolObject* self) {
 }  // namespace
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_new, StoreNew)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_clear, StoreClear)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_bytes, StoreBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_load, GrammarLoad)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_bytes, GrammarBytes)

@@ -19,6 +19,15 @@ void Store::BeginCall() {
   BeginRequest();
 }
 
+void Store::Clear() {
+  for (const auto& each : std::exchange(grammars_, {})) {
+    if (const auto grammar = each.lock()) grammar->DropStates();
+  }
+  lexemes.known.clear();
+  known.Clear();
+  evict_above_ = budget_bytes_;
+}
+
 void Store::Track(std::weak_ptr<Grammar> grammar) {
   if (grammars_.size() == grammars_.capacity()) {
     const auto is_gone = [](const auto& each) { return each.expired(); };

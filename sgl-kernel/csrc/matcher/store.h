@@ -25,6 +25,8 @@ class Store {
   // Starts the work for one request in that call.
   void BeginRequest() { usage->work_left = limits::kWorkPerCall; }
 
+  // Drops all states, lexemes and masks.
+  void Clear();
   // A grammar that has begun to hold states.
   void Track(std::weak_ptr<Grammar> grammar);
   // Keeps a mask until the next call.
