@@ -152,6 +152,9 @@ class Matcher:
     def native(self) -> Matcher:
         return self
 
+    def tokens_into_answer(self) -> Sequence[int]:
+        return ()
+
     @property
     def automaton(self) -> Matcher:
         return self

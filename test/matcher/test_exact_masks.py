@@ -115,3 +115,14 @@ def test_a_token_cannot_end_an_open_string_and_repeat_it():
     assert after('"', "a") == set(pieces) - {'","a"'}
     assert after('"', ",", '"') == set(pieces) - {'","a"', 'a"'}
     assert after("\\u006") & {'1"', '2"', 'a"'} == {'2"', 'a"'}
+
+
+def test_a_token_cannot_begin_a_value_that_could_only_be_the_one_it_ends():
+    pieces = ["[", '"', "#", '","#', '","a']
+    vocab = toy([*pieces, *"abcdefghijklmnopqrstuvwxyz,]"])
+    items = {"type": "string", "pattern": "^(#|[a-z]{5})$"}
+    engines = Engines(vocab, Settings())
+    reading = reading_of({"type": "array", "items": items, "uniqueItems": True})
+    matcher = engines.compile(engines.plan(reading)).matcher()
+    assert all(map(matcher.accept, range(3)))
+    assert allowed(matcher, vocab)[0] == {1, 4}

@@ -48,6 +48,16 @@ def test_eviction_bounds_memory_and_changes_no_mask():
     assert large.size_bytes > 4 * small.size_bytes
 
 
+def test_a_long_item_of_a_set_takes_linear_memory():
+    pieces = [*BYTES.pieces[:256], b'","a', b'","",']
+    store = kernel.Store(pieces, [kernel.TokenKind.TEXT] * len(pieces), 1 << 30)
+    table = table_of({"type": "array", "items": {"type": "string"}, "uniqueItems": True})
+    matcher = kernel.Grammar(store, table).matcher()
+    for byte in b'["' + b"a" * 5000:
+        assert byte in allowed(matcher, BYTES)[0] and matcher.accept(byte)
+    assert store.size_bytes < 10 << 20
+
+
 def test_clearing_frees_everything_and_loses_no_position():
     store = new_store(1 << 30)
     matcher = kernel.Grammar(store, table_of("[a-z]{2}!", "regex")).matcher()

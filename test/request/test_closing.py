@@ -19,7 +19,7 @@ from support.vocabularies import toy, vocabulary
 
 STRING, WORDS = (
     {"type": "string"},
-    ['{"', '":', '",', '"}', "name", "true", "000", "aa", "  ", "[["],
+    ['{"', '":', '",', '"}', '","', '"]', "name", "true", "000", "aa", "  ", "[["],
 )
 VOCAB = toy([*(bytes([byte]) for byte in range(256)), *WORDS])
 ENGINES = Engines(VOCAB, Settings())
@@ -49,6 +49,7 @@ SCHEMAS = [
     },
     {"type": "array", "items": {"type": "integer"}, "uniqueItems": True, "minItems": 12},
     STRING | {"pattern": r"^\w+@\w+\.(com|org)$", "minLength": 12, "maxLength": 20},
+    {"type": "array", "items": STRING, "uniqueItems": True},
     {},
 ]
 OTHERS = [
@@ -115,6 +116,13 @@ def test_a_mask_keeps_every_token_that_leaves_time():
     assert matcher.accept(ord("a"))
     assert allowed(matcher, VOCAB)[0] == {ord("b")}
     assert (matcher.was_narrowed(2), matcher.was_narrowed(3)) == (False, True)
+
+
+def test_a_token_that_uses_up_the_shortest_value_is_counted_as_such():
+    matcher = compile_closing({"type": "array", "items": STRING, "uniqueItems": True}).matcher()
+    assert all(map(matcher.accept, b'["'))
+    matcher.set_budget(2)
+    assert 256 + WORDS.index('","') not in allowed(matcher, VOCAB)[0]
 
 
 def test_a_budget_too_small_for_the_shortest_reply_is_refused():

@@ -210,6 +210,9 @@ class TextReasoningMatcher(ReasoningMatcher):
     def _may_skip_thinking(self) -> bool:
         return self._opener is not None and len(self._partials) == 1
 
+    def tokens_into_answer(self) -> Sequence[int]:
+        return [token for token, text in self._ends.endings(self._partials[-1]) if text]
+
     def _misfits_after(self, partial: bytes) -> TokenBits:
         """The tokens that would end the thinking with a start that no answer has."""
         if partial not in self._misfits:

@@ -81,6 +81,10 @@ class Matcher(Protocol):
         """The tokens that would end the thinking from here. None are needed outside it."""
         return ()
 
+    def tokens_into_answer(self) -> Sequence[int]:
+        """The tokens that would end the thinking and also begin the answer."""
+        return ()
+
     @property
     def automaton(self) -> kernel.Matcher | None:
         """Of an engine's matcher: the automaton beneath it, even where `native` gives none."""

@@ -30,6 +30,9 @@ class ClosingMatcher(Matcher):
     def end_of_thinking(self) -> Sequence[int]:
         return self._matcher.end_of_thinking
 
+    def tokens_into_answer(self) -> Sequence[int]:
+        return self._matcher.tokens_into_answer()
+
     def fill(self, mask: Bitmask, row: int) -> bool:
         complete = self._matcher.fill(mask, row)
         for token, spelling in self._spellings.items():

@@ -23,6 +23,7 @@ class BudgetedMatcher(Matcher):
             detail = f"the shortest reply takes {need} tokens, and the request allows {budget}"
             raise GuardError(Cause.UNSATISFIABLE, f"close_in_budget: {detail}")
         self._free_thinking = budget - need
+        self._narrowed_at = self._free_thinking  # The first mask of the thinking to lose a token.
         answer.set_budget(budget)
 
     @property
@@ -34,7 +35,13 @@ class BudgetedMatcher(Matcher):
 
     def fill(self, mask: Bitmask, row: int) -> bool:
         complete = self._reply.fill(mask, row)
-        if self._length < self._free_thinking or not (marker := self._reply.end_of_thinking):
+        if not (marker := self._reply.end_of_thinking):
+            return complete
+        if self._length < self._free_thinking:
+            for token in self._reply.tokens_into_answer():
+                if is_allowed(mask[row], token) and not self._leaves_time(token):
+                    TokenBits([token]).forbid(mask[row])
+                    self._narrowed_at = min(self._narrowed_at, self._length)
             return complete
         if not is_allowed(mask[row], marker[0]):  # It has not begun to think, and now may not.
             return self._answer.fill(mask, row)
@@ -54,6 +61,8 @@ class BudgetedMatcher(Matcher):
     def rollback(self, count: int) -> None:
         self._reply.rollback(count)
         self._length -= count
+        if self._length < self._narrowed_at:
+            self._narrowed_at = self._free_thinking
         if self._length < self._thought:
             self._set_thought(self._length)
 
@@ -65,9 +74,16 @@ class BudgetedMatcher(Matcher):
 
         The reply has had `ahead` more masks than the matchers hold tokens.
         """
-        if self._thought > self._free_thinking:
+        if self._thought > self._narrowed_at:
             return True
         return self._answer.was_narrowed(max(len(self._answer) + ahead, 0))
+
+    def _leaves_time(self, token: int) -> bool:
+        if not self._reply.accept(token):
+            return True
+        need = self._answer.need()
+        self._reply.rollback(1)
+        return need < self._budget - self._length
 
     def _set_thought(self, count: int) -> None:
         self._thought = count

@@ -171,6 +171,9 @@ class Automaton {
   // The state without the text of its unique strings, so that most bytes lead back to it. It takes
   // the same texts up to the end of the next unique value after those.
   StateId Forget(StateId id);
+  // The first byte inside the unique string that the state is in: -1 if there is none so far, and
+  // nothing if the string is too long for one token to repeat.
+  std::optional<int> FirstByteOfValue(StateId id);
 
  private:
   struct Entry {

@@ -92,6 +92,11 @@ std::string JsonValues::Text(int32_t text) const {
   return bytes;
 }
 
+bool JsonValues::IsShort(int32_t text, int pieces) const {
+  while (text != 0 && pieces-- > 0) text = records_.Get<Piece>(text).before;
+  return text == 0;
+}
+
 int32_t JsonValues::SetOfStrings(const std::vector<std::string>& strings) {
   int32_t set = 0;
   for (const std::string& each : strings) set = Insert(set, '"' + each);

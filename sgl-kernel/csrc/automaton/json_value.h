@@ -26,6 +26,8 @@ class JsonValues {
 
   int32_t Append(int32_t text, std::string_view bytes);
   std::string Text(int32_t text) const;
+  // Whether it was appended in at most this many pieces, each of a token or less.
+  bool IsShort(int32_t text, int pieces) const;
 
   int32_t SetOfStrings(const std::vector<std::string>& strings);
   int32_t Insert(int32_t set, std::string_view value);

@@ -79,6 +79,18 @@ StateId Automaton::AfterValue(Cell cell, std::string_view spelling) {
   return Push(table_.nodes[option.node].second, next);
 }
 
+std::optional<int> Automaton::FirstByteOfValue(StateId id) {
+  for (const StateId thread : Open(id)) {
+    if (CellOf(thread).frame != Frame::kUnique) continue;
+    const UniqueItem item = UniqueItemOf(CellOf(thread));
+    if (item.phase != ValueReader::kString || item.text == UniqueItem::kForgotten) continue;
+    if (!values_.IsShort(item.text, limits::kRepeatableTokens)) return std::nullopt;
+    const std::string text = values_.Text(item.text);
+    if (text.size() > 1) return static_cast<uint8_t>(text[1]);
+  }
+  return -1;
+}
+
 StateId Automaton::Forget(StateId id) {
   State& state = Open(id);
   if (!state.knows_value) return id;

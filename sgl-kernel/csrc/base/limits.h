@@ -25,6 +25,8 @@ constexpr int kIntersectionDepth = 64;
 // States searched to prove that an intersection or a set can still be finished. Past this it is
 // assumed that it can, so a request may end with `dead_end` later.
 constexpr int kSearchStates = 20'000;
+// Tokens in a set's item, past which no token that ends it is checked for starting it again.
+constexpr int kRepeatableTokens = 128;
 // A set's items are treated as never running out if they have at least this many values.
 constexpr int64_t kPlentyOfValues = 100'000;
 

@@ -5,6 +5,7 @@ namespace grammar_guard {
 namespace {
 
 constexpr size_t kFewThreads = 6;  // More are walked together, as one state.
+constexpr int kManyThreads = 32;   // With more, no lexeme is looked up: each may take a scan.
 
 // Exits that cannot be taken do no harm, so all the places of a JSON value share stored results.
 const ByteSet& Widened(const ByteSet& exit_bytes) {
@@ -18,9 +19,11 @@ const ByteSet& Widened(const ByteSet& exit_bytes) {
 void Walk::VisitWithStored(Place place, StateId id) {
   const State& state = automaton_.Open(id);
   if (place->children == 1 && !state.first.Has(place.trie->ByteOf(place->child))) return;
+  if (state.thread_count > kManyThreads) return VisitChildren(place, id, true);
   SmallVector<StateId> walked;
   visits_left_ -= state.thread_count / 4;
   for (const StateId thread : state) {
+    if (visits_left_ < 0) return;
     if (!AddStored(place, automaton_.CellOf(thread))) walked.Add(thread);
   }
   if (walked.size() > kFewThreads) {

@@ -15,6 +15,7 @@ bool Walk::Below(const Trie& trie, int32_t node, StateId state) {
   } else {
     VisitChildren({&trie, node}, state, false);
   }
+  automaton_.usage().Spend((limits::kNarrowWalk - visits_left_) / 4);
   return visits_left_ >= 0;
 }
 

@@ -16,6 +16,7 @@ void Walk::Scan(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t be
     StateId id;
     const State* state;
   };
+  automaton_.usage().Spend((end - begin) / 8);
   std::vector<Level> levels(tokens_.longest() + 1);
   levels[0] = {start, &automaton_.Open(start)};
   const bool has_unique = automaton_.table().has_unique, has_filter = filter != nullptr;

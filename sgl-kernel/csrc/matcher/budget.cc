@@ -20,11 +20,19 @@ void Grammar::MeasureForClosing() {
           std::min(both.automaton.ExactDistance(both.automaton.Start(both.table.root)), kFar);
       distance_error_ = std::max(distance_error_, AddLengths(node.low, node.low + 32));
     } else if (node.kind == Kind::kMembers) {
-      for (const Option& item : table_.ChoiceOf(id).options) {
-        if (table_.nodes[item.node].kind != Kind::kUnique) continue;
-        distance_error_ = std::max(distance_error_, RepeatLength(kUniqueValueBytes, node.low));
-        // A value that a walk forgot may be one that the completion means to use.
-        if (node.low > 1) need_error_ = std::max(need_error_, std::min(node.low, kMostNeedError));
+      const std::vector<Option>& items = table_.ChoiceOf(id).options;
+      const auto is_unique = [&](auto& item) {
+        return table_.nodes[item.node].kind == Kind::kUnique;
+      };
+      if (std::none_of(items.begin(), items.end(), is_unique)) continue;
+      const auto is_needed = [&](auto& item) { return item.IsNeeded() && !is_unique(item); };
+      const int32_t values =
+          std::max<int32_t>(node.low - std::count_if(items.begin(), items.end(), is_needed), 1);
+      distance_error_ = std::max(distance_error_, RepeatLength(kUniqueValueBytes, values));
+      // A value that a walk forgot may be one that the completion means to use.
+      fills_sets_ |= values > 1;
+      if (fills_sets_ || table_.has_unique_items) {
+        need_error_ = std::max(need_error_, std::min(values, kMostNeedError));
       }
     }
   }
@@ -57,14 +65,17 @@ MaskPtr Grammar::Narrow(StateId state, const Mask& whole, int32_t most) {
   bool last_fits = false;
   MaskRecipe recipe;
   Walk walk(live.automaton, store_->tokens, recipe);
+  const auto fits = [&](StateId next, int32_t error) {
+    const int32_t need = AddLengths(Need(next), error);
+    greatest = std::max(greatest, need);
+    return need <= most;
+  };
   walk.filter = [&](StateId next) {
     if (std::exchange(last, next) == next) return last_fits;
-    const int32_t need = AddLengths(Need(next), need_error_);
-    greatest = std::max(greatest, need);
-    return last_fits = need <= most;
+    return last_fits = fits(next, walk.forgot || forgotten != state ? need_error_ : 0);
   };
   walk.OverVocabulary(forgotten);
-  AddOtherTokens(forgotten, walk.filter, recipe);
+  AddOtherTokens(state, [&](StateId next) { return fits(next, 0); }, recipe);
   live.most_need_after[forgotten] = greatest;
   if (greatest <= most) return nullptr;
 

@@ -25,7 +25,7 @@ Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vect
 Grammar::States::States(Grammar& grammar)
     : meter(grammar.store_->usage),
       automaton(grammar.table_, meter, &grammar.store_->lexemes, grammar.closes_),
-      completions(automaton, grammar.store_->tokens, meter, grammar.need_error_ == 0) {
+      completions(automaton, grammar.store_->tokens, meter, !grammar.fills_sets_) {
   meter.Add(sizeof(States));
 }
 
@@ -162,14 +162,21 @@ const Mask* Grammar::MaskOfTerminal(NodeId terminal) {
 }
 
 // A walk forgets the unique strings that it passes, so it misses a token that ends one and then
-// holds the same one again.
+// begins the same one again.
 MaskPtr Grammar::WithoutRepeats(StateId state, MaskPtr mask) {
+  const std::vector<int32_t>& spanning = store_->tokens.spanning(table_.has_unique_items);
+  if (spanning.empty()) return mask;
   Automaton& own = automaton();
+  const std::optional<int> first = own.FirstByteOfValue(state);
+  if (!first) return mask;
+  const char again[] = {'"', static_cast<char>(*first), 0};
   MaskRecipe recipe;
-  for (const int32_t token : store_->tokens.spanning(table_.has_unique_items)) {
+  for (const int32_t token : spanning) {
     const std::string_view bytes = store_->tokens.BytesOf(token);
-    if (own.Open(state).first.Has(static_cast<uint8_t>(bytes[0])) && mask->Has(token) &&
-        Advance(state, token) == kDead) {
+    const bool may_repeat = *first < 0 || *first == '\\' || bytes.find(again) != bytes.npos ||
+                            bytes.find("\"\\") != bytes.npos;
+    if (may_repeat && own.Open(state).first.Has(static_cast<uint8_t>(bytes[0])) &&
+        mask->Has(token) && Advance(state, token) == kDead) {
       recipe.removed.push_back(token);
     }
   }

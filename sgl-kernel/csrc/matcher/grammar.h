@@ -77,6 +77,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   const bool closes_;
   // By how much distances in bytes, and needs in tokens, may be too low.
   int32_t distance_error_ = 0, need_error_ = 0;
+  bool fills_sets_ = false;  // A completion may have to hold several values of one set.
   std::unique_ptr<States> live_;
   uint64_t epoch_ = 1;
 };

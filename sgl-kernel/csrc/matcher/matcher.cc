@@ -20,6 +20,7 @@ StateId Matcher::StateAt(size_t length) {
 bool Matcher::Accept(int64_t token) {
   const StateId next = grammar_->Advance(state(), token);
   if (next == kDead) return false;
+  if (first_narrowed_ == SIZE_MAX && IsNarrowedNow()) first_narrowed_ = tokens_.size();
   tokens_.push_back(token);
   states_.push_back(next);
   return true;
@@ -28,6 +29,7 @@ bool Matcher::Accept(int64_t token) {
 void Matcher::Rollback(size_t count) {
   Check(count <= tokens_.size(), "cannot take back more tokens than were accepted");
   tokens_.resize(tokens_.size() - count);
+  if (first_narrowed_ >= tokens_.size()) first_narrowed_ = SIZE_MAX;
   states_.resize(std::min(states_.size(), tokens_.size() + 1));
 }
 
@@ -49,14 +51,14 @@ const Mask& Matcher::MaskWithEnds(StateId state, size_t length) {
 }
 
 bool Matcher::WasNarrowed(size_t count) {
+  return first_narrowed_ < count || (count > tokens_.size() && IsNarrowedNow());
+}
+
+bool Matcher::IsNarrowedNow() {
   if (budget == kNoBudget || !grammar_->closes()) return false;
-  for (int64_t length = std::min(count, tokens_.size() + 1); length-- > budget_from;) {
-    grammar_->store().BeginRequest();
-    const StateId state = StateAt(length);
-    const Mask& whole = grammar_->MaskAt(state);
-    if (&grammar_->MaskWithin(state, whole, budget - length) != &whole) return true;
-  }
-  return false;
+  const Mask& whole = grammar_->MaskAt(state());
+  const int64_t left = budget - static_cast<int64_t>(tokens_.size());
+  return &grammar_->MaskWithin(state(), whole, left) != &whole;
 }
 
 }  // namespace grammar_guard

@@ -37,17 +37,20 @@ class Matcher {
   // The ids that end a complete reply, from this many tokens on or where nothing else may come.
   std::vector<int32_t> end_ids;
   int64_t earliest_end = 0;
-  // The tokens that it may take in all, if its grammar closes; and how many came before that rule.
-  int64_t budget = kNoBudget, budget_from = 0;
+  // The tokens that it may take in all, if its grammar closes.
+  int64_t budget = kNoBudget;
   static constexpr int64_t kNoBudget = INT64_MAX;
   // Set by a batch call, which then leaves the matcher alone.
   bool has_failed = false;
 
  private:
+  bool IsNarrowedNow();
+
   std::shared_ptr<Grammar> grammar_;
   std::vector<int32_t> tokens_;
   std::vector<StateId> states_;  // Before each token, and after the last.
   uint64_t epoch_ = 0;
+  size_t first_narrowed_ = SIZE_MAX;  // Among the masks of the tokens that it holds.
 };
 
 }  // namespace grammar_guard

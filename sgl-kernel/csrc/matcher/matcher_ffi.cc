@@ -104,8 +104,7 @@ void MatcherSetEnds(const StoreObject* self, int64_t handle, ffi::Bytes ids, int
 
 void MatcherSetBudget(const StoreObject* self, int64_t handle, int64_t tokens) {
   WithMatcher(self, handle, [&](Matcher& matcher) {
-    matcher.budget_from = matcher.tokens().size();
-    matcher.budget = matcher.budget_from + std::clamp<int64_t>(tokens, 0, kNever);
+    matcher.budget = matcher.tokens().size() + std::clamp<int64_t>(tokens, 0, kNever);
   });
 }
 

@@ -33,8 +33,8 @@ class Tokens {
   const Trie& trie() const { return trie_; }
   const Trie& with_quote() const { return with_quote_; }
   const Slices& slices() const { return slices_; }
-  // Those that could end one JSON string and then hold a whole item, as `",""` does; or a whole
-  // key.
+  // Those that could end one JSON string and go on into the next item, as `",""` and `","#` do; or
+  // that could hold the whole of the next key.
   const std::vector<int32_t>& spanning(bool items) const { return spanning_[items]; }
 
  private:
