@@ -8,9 +8,11 @@ Inputs are mutations of test/cases. The tests try a few hundred. For a long run:
 import json
 import pickle
 import random
+import signal
 import sys
 import time
 import traceback
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -135,6 +137,22 @@ def fuzz_input(reader, seed):
     )
 
 
+@contextmanager
+def _time_limit():
+    """The sandbox ends a check that runs on, as Python's `re` may where it backtracks."""
+
+    def expire(*_):
+        raise GuardError(Cause.FINAL_CHECK, "the check ran out of time")
+
+    before = signal.signal(signal.SIGVTALRM, expire)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _SETTINGS.check_seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
 def fuzz(reader, seed):
     """Whether the input gave a grammar. Its final check must also pass or fail by name."""
     reading = None
@@ -144,7 +162,8 @@ def fuzz(reader, seed):
         )
         if reading.check and isinstance(reading.form, Grammar):
             reply = sentence(reading.form, random.Random(seed))
-            pickle.loads(pickle.dumps(reading.check))(reply or "")
+            with _time_limit():
+                pickle.loads(pickle.dumps(reading.check))(reply or "")
     except GuardError as error:
         assert error.cause.status == 400 and (error.cause is Cause.FINAL_CHECK) == bool(reading)
         assert error.detail.isprintable() and len(error.detail) < 1000, error.detail
