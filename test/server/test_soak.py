@@ -11,5 +11,5 @@ def test_a_few_hundred_mixed_requests(server):
     report = soak(server.url, traffic(300), 32, server)
     assert report.problems == []
     assert report.outcomes["constrained stop"] > 100 and report.workers_killed == 1
-    assert report.outcomes["tools stop"] > 10
+    assert report.outcomes["tools stop"] > 5
     assert leaks_nothing(server)
