@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from grammar_guard import hooks
-from grammar_guard.cpu import flags, prompts, sampling, slots, trees
+from grammar_guard.cpu import flags, linear, prompts, sampling, slots, trees
 from grammar_guard.hooks import Hook
 
 _POOL_TOKENS = 32_768
@@ -119,6 +119,16 @@ SCHEDULER = (
         "sglang.srt.mem_cache.kv_cache_configurator.KVCacheConfigurator.config_from_budget",
         _size_pool,
         "The host gives the KV pool nearly all of the device's memory, which here is shared.",
+    ),
+    Hook(
+        "sglang.srt.layers.quantization.unquant.UnquantizedLinearMethod.apply",
+        linear.apply,
+        "Torch's default product is slow for a few rows.",
+    ),
+    Hook(
+        "sglang.srt.layers.logits_processor.LogitsProcessor._compute_lm_head",
+        linear.compute_lm_head,
+        "The same.",
     ),
     Hook(
         "sglang.srt.layers.sampler.sampling_from_probs_torch",
