@@ -24,6 +24,9 @@ PROMPTS = {"first reply": bare_prompt, "extraction": extraction_prompt}
 SHORT_SCHEMA = 1200
 """Characters. A longer one in the prompt would make `speed` a measure of prefill."""
 FULL_BATCH = 64
+SHOWN = "Give an example of this JSON schema: {}"
+UNSHOWN = "Give an example in JSON."
+"""For the full batch, where prefill would otherwise hide what decoding costs."""
 
 
 def passes(pairs):
@@ -55,12 +58,17 @@ def tokens_per_pass(replies):
 
 def speed(pairs, alone):
     schemas = [schema for schema, _ in pairs if len(schema) <= SHORT_SCHEMA]
-    loads = {"one at a time": (schemas[:alone], 1, 128)}
-    loads["a full batch"] = (schemas * FULL_BATCH)[alone : alone + FULL_BATCH], FULL_BATCH, 48
+    loads = {"one at a time": (schemas[:alone], 1, 128, SHOWN)}
+    loads["a full batch"] = (
+        (schemas * FULL_BATCH)[alone : alone + FULL_BATCH],
+        FULL_BATCH,
+        48,
+        UNSHOWN,
+    )
     runs = {}
     for name, flags in (("GRAMMAR", ["--speculative-algorithm", "GRAMMAR"]), ("none", [])):
         with Server(DEFAULT_MODEL, flags, ONLY_LLAMA) as server:
-            write(server, ['{"type": "object"}'], 1, 8)
+            write(server, ['{"type": "object"}'], 1, 8, SHOWN)
             runs |= {(load, name): write(server, *work) for load, work in loads.items()}
     print(f"{'tokens per second':22}{'same text':>10}{'GRAMMAR':>9}{'none':>9}{'ratio':>9}")
     results = {}
@@ -74,12 +82,12 @@ def speed(pairs, alone):
     return results
 
 
-def write(server, schemas, at_once, most_tokens):
+def write(server, schemas, at_once, most_tokens, prompt):
     """Tokens per second, with compiling and prefill, and the replies."""
     tokenizer = vocabularies.load("smollm2")
 
     def ask(schema):
-        messages = [{"role": "user", "content": f"Give an example of this JSON schema: {schema}"}]
+        messages = [{"role": "user", "content": prompt.format(schema)}]
         text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         params = {"temperature": 0, "max_new_tokens": most_tokens, "json_schema": schema}
         return generate(server, params, text)

@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.append(str(ROOT / "test"))
 
 from replay import Replay, first_documents  # noqa: E402
-from soak import show  # noqa: E402
+from soak import TOOLS, show  # noqa: E402
 from support.client import FAULT_ENV, fault_id  # noqa: E402
 from support.configurations import ONLY_LLAMA, speculation, without_draft_model  # noqa: E402
 from support.models import SHAPES, without_weights  # noqa: E402
@@ -78,7 +78,7 @@ def kernels():
 def faults(modes, count, flags):
     sound = True
     for mode in modes:
-        own = [*DUMMY, *MODES[mode](), "--max-total-tokens", 4000, *flags]
+        own = [*DUMMY, *TOOLS, *MODES[mode](), "--max-total-tokens", 4000, *flags]
         with Server(without_weights("tiny"), own, ONLY_LLAMA | FAULT_ENV) as server:
             started = time.monotonic()
             report = soak(server.url, with_faults(traffic(count)), 32, server)

@@ -9,7 +9,7 @@ import itertools
 import sys
 import time
 
-from support.configurations import eagle_tree
+from support.configurations import eagle_tree, without_draft_model
 from support.models import tiny_llama3
 from support.server import Server
 from support.soak import leaks_nothing, soak
@@ -72,6 +72,7 @@ def main():
     parser.add_argument("--requests", type=int, help="default: 30,000, or 200 with --url")
     parser.add_argument("--concurrency", type=int, help="default: 32, or 4 with --url")
     parser.add_argument("--eagle-share", type=float, default=0.1)
+    parser.add_argument("--grammar-share", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-stock", action="store_true", help="skip the run with the guard off")
     parser.add_argument(
@@ -86,11 +87,16 @@ def main():
         return bool(report.problems)
 
     count, concurrency = args.requests or 30_000, args.concurrency or 32
-    calls, under_eagle = traffic(count, args.seed), round(count * args.eagle_share)
-    sound = guarded("overlap", MIXED, itertools.islice(calls, count - under_eagle), concurrency)
-    if under_eagle:
-        flags = [*eagle_tree(), "--max-total-tokens", 1200]
-        sound &= guarded("EAGLE tree, overlap", flags, calls, concurrency)
+    pool = ["--max-total-tokens", 1200]
+    parts = {
+        "overlap": (1 - args.eagle_share - args.grammar_share, MIXED),
+        "EAGLE tree, overlap": (args.eagle_share, [*eagle_tree(), *pool]),
+        "GRAMMAR, overlap": (args.grammar_share, [*without_draft_model("GRAMMAR", 8), *pool]),
+    }
+    calls, sound = traffic(count, args.seed), True
+    for name, (share, flags) in parts.items():
+        if (size := round(count * share)) > 0:
+            sound &= guarded(name, flags, itertools.islice(calls, size), concurrency)
     if not args.no_stock:
         stock(traffic(count, args.seed), concurrency)
     return not sound
