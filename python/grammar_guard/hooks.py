@@ -1,4 +1,4 @@
-"""Wraps functions of the host, and fails loudly where one has moved.
+"""Wraps SGLang's functions, and fails loudly where one has moved.
 
 SGLang's own hook registry logs a hook that cannot be applied and serves without it.
 """
@@ -25,7 +25,7 @@ class Hook:
     wrapper: Callable[..., Any]
     """Called as `wrapper(original, *args, **kwargs)`."""
     why: str
-    """The host behaviour that it corrects."""
+    """The behaviour of SGLang that it corrects."""
 
 
 def apply(hooks: Iterable[Hook]) -> None:

@@ -10,7 +10,7 @@ from typing import Final
 
 # The sandbox.
 WORKER_STACK_BYTES: Final = 4 << 20
-"""A worker's stack. The scheduler's threads have four times as much, so a trial's grammar fits."""
+"""A worker's stack. The scheduler's threads get four times this, so what passed its trial fits."""
 WORKER_NICENESS: Final = 10
 """How far workers, and the thread for slow compiles, yield the CPU to the scheduler."""
 TRANSFER_SECONDS: Final = 5
@@ -22,11 +22,11 @@ TRIAL_MASKS: Final = 8
 QUICK_JOB_CPU_SECONDS: Final = 0.25
 """CPU time after which a job counts as slow. Slow jobs may hold only half of the workers."""
 QUICK_JOB_WALL_SECONDS: Final = 2.0
-"""The same, on the clock."""
+"""The same, in wall-clock time."""
 HUNG_WORKER_SECONDS: Final = 10.0
-"""Time on the clock, beyond its job's limit of CPU time, after which a worker is taken as hung."""
+"""Wall-clock time, beyond its job's limit of CPU time, after which a worker is taken as hung."""
 POOL_TICK_SECONDS: Final = 0.05
-"""How often running jobs are held against these limits."""
+"""How often running jobs are checked against these limits."""
 JOBS_PER_WORKER: Final = 500
 """Jobs after which a worker is replaced, which returns the memory that its allocator has kept."""
 CACHE_ENTRY_BYTES: Final = 1024
@@ -46,7 +46,7 @@ BACKREFERENCE_CASES: Final = 128
 BACKREFERENCE_LENGTH: Final = 256
 """Characters in such a value."""
 NESTED_MARKER: Final = 200
-"""Characters in a marker of free text whose attempts are written as nested choices."""
+"""Characters in a marker, past which text without it is built from an automaton and not a trie."""
 IGNORE_STEPS: Final = 500_000
 """Steps of automata for what a Lark grammar's `%ignore` allows between terminals."""
 TEMPLATE_NESTING: Final = 32
@@ -58,7 +58,7 @@ SPELT_TOKENS: Final = 1024
 MARKER_STEPS: Final = 400_000
 """Steps of automata for text in which some markers must not occur."""
 REPARSED_STRING: Final = 2000
-"""Characters in a custom tool's input, in JSON, that is parsed again if masks have enforced it."""
+"""Characters in a custom tool's JSON input, past which what masks enforced is not parsed again."""
 VALUE_READINGS: Final = 64
 """Readings of one value's text, as when `7` may be a string, that the final check tries."""
 
@@ -76,17 +76,18 @@ COUNTING_STEPS: Final = 5_000
 KEY_CLASSES: Final = 48
 """Classes that `patternProperties` splits the keys into. With more, the final check decides."""
 CONTAINS_STATES: Final = 256
-"""States that count an array's items and matches of `contains`. Likewise."""
+"""States that count an array's items and `contains` matches. With more, the final check decides."""
 CONTAINS_RULES: Final = 4
-"""`contains` rules on one array. Likewise."""
+"""`contains` rules on one array. With more, the final check decides."""
 MOST_SHAPES: Final = 64
-"""Shapes that `allOf`, `not` and the like may multiply one value to. Likewise."""
+"""Shapes that `allOf`, `not` and the like may give one value. With more, the final check decides.
+"""
 SHAPE_PAIRS: Final = 4096
-"""Pairs of shapes that one keyword may intersect. Likewise."""
+"""Pairs of shapes that one keyword may intersect. With more, the final check decides."""
 EXACT_STEPS: Final = 100_000
-"""Steps of combining shapes in one schema. Likewise."""
+"""Steps of combining shapes in one schema. With more, the final check decides."""
 MULTIPLE_STATES: Final = 2500
-"""States of the automaton for a `multipleOf`. Likewise."""
+"""States of the automaton for a `multipleOf`. With more, the final check decides."""
 LISTED_MULTIPLES: Final = 512
 """Values of a `multipleOf` that are listed rather than matched by an automaton."""
 NUMBER_DIGITS: Final = 1000

@@ -1,4 +1,4 @@
-"""Every limit and switch, with its unit and default. Field `x` is set by `GRAMMAR_GUARD_X`."""
+"""The operator's limits and switches. Field `x` is set by `GRAMMAR_GUARD_X`."""
 
 from __future__ import annotations
 

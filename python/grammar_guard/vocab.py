@@ -88,7 +88,7 @@ class Vocabulary:
 
     @cached_property
     def _text_ids(self) -> tuple[dict[bytes, int], int]:
-        # SentencePiece lists its fallback bytes first, so the ordinary twin of one replaces it.
+        # SentencePiece lists its byte-fallback tokens first, so an equal ordinary token wins.
         ids = {piece: t for t, piece in enumerate(self.pieces) if t not in self._not_text}
         return ids, max(map(len, ids), default=0)
 

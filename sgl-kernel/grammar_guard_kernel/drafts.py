@@ -24,7 +24,7 @@ class Drafter:
 
 
 class RequestDrafter:
-    """One request's text. It keeps that to itself."""
+    """Drafts from one request's text, which no other request sees."""
 
     def __init__(self, store: Store, native: object) -> None:
         self._store, self._object = store, native

@@ -82,7 +82,7 @@ def apply_kernel(
 ) -> None:
     """One program for each block of each mask row.
 
-    A row's first program also decides whether the row is empty. It needs no word from the others:
+    A row's first program also decides whether the row is empty. It waits for no other program:
     it reads only allowed logits, which nobody changes, and it alone writes column 0.
     """
     index = tl.program_id(0).to(tl.int64)

@@ -79,7 +79,7 @@ class Store:
         return _quick("store_bytes")(self.object)
 
     def clear(self) -> None:
-        """Drops every state and mask. A matcher that is still in use finds its place again."""
+        """Drops every state and mask. A matcher that is still in use replays its tokens."""
         self.flush()
         function("store_clear")(self.object)
 
@@ -172,7 +172,7 @@ class Matcher:
         self._call("matcher_set_budget", tokens)
 
     def need(self) -> int:
-        """The tokens in which it can be completed."""
+        """The number of tokens that its shortest ending takes."""
         return self._call("matcher_need")
 
     def was_narrowed(self, masks: int) -> bool:
@@ -211,7 +211,7 @@ class Pool:
             store._report(reports)
 
     def add(self, mask: Bitmask, row: int) -> int:
-        """The number, in this step, of a mask from elsewhere."""
+        """Adds a mask that was built in Python, and returns its number for this step."""
         return _quick("pool_add")(self._object, mask, row)
 
     def take_changed(self) -> NDArray[np.int32]:

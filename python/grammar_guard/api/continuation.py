@@ -9,12 +9,12 @@ from typing import Any
 from grammar_guard.api import exchange
 from grammar_guard.request.beginning import CONTINUED_JSON, JSON_STRING
 
-# A string, with the signs that it is a key: the mark before it, and a colon after it.
+# A JSON string, with the `{` or `,` before it and the `:` after it that show it to be a key.
 _STRING = re.compile(rf"(?:([{{,])\s*+)?({JSON_STRING})\s*+(:?)", re.DOTALL)
 
 
 def prepare(request: Any, has_reasoning: bool) -> None:
-    """Sends the beginning along. The scheduler finds out whether the schema allows it."""
+    """Puts the message's text in `custom_params`. The scheduler checks it against the schema."""
     form = request.response_format
     if not request.continue_final_message or form is None or not form.type.startswith("json_"):
         return

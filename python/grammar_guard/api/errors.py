@@ -79,7 +79,7 @@ async def note_abort(
 
 
 def with_cause(error: Exception, cause: Cause) -> Exception:
-    """`Engine.generate` raises the result to its caller."""
+    """Adds `cause` to the exception, since `Engine.generate` raises it to its caller."""
     exchange.current().cause = cause
     vars(error)["cause"] = cause.value
     return error

@@ -1,4 +1,4 @@
-"""What the hooks that serve one HTTP request tell each other, where SGLang passes nothing on."""
+"""State that the hooks of one HTTP request share, where SGLang passes no argument for it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Exchange:
     same_tokens: bool = False
     """Whether it is greedy or seeded, so that another try would give the same reply."""
     cause: Cause | None = None
-    """Of its failure, for an error response whose message does not name it."""
+    """Why it failed, for an error response whose message does not name the cause."""
 
 
 _CURRENT: ContextVar[Exchange] = ContextVar("grammar_guard_exchange")
@@ -29,5 +29,5 @@ def begin() -> Exchange:
 
 
 def current() -> Exchange:
-    """Outside an HTTP request, as under the offline `Engine`, one that nobody else sees."""
+    """Outside an HTTP request, as under the offline `Engine`, it gives a new, unshared one."""
     return _CURRENT.get(None) or Exchange()

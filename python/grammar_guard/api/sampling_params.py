@@ -1,4 +1,4 @@
-"""The last look at a request's constraint, from any route or `Engine`, before the scheduler's."""
+"""Validates a request's constraint, from any route or `Engine`, before the scheduler gets it."""
 
 from __future__ import annotations
 

@@ -138,7 +138,7 @@ def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -
     # `/v1/responses` renders its prompt by way of a chat request with the same tools.
     if not _is_guarded(serving) or turn_of_tools(tools):
         return tools
-    if turn is None or turn.request is not request:  # A copy of a request has its original's.
+    if turn is None or turn.request is not request:  # A copied request has a stale turn.
         allowed = turn.allowed if turn else take_allowed_tools(request)
         turn = request.__pydantic_private__[_TURN] = Turn(serving, weakref.ref(request), allowed)
     turn.tools = [_ToolOfTurn.model_construct(**vars(tool)) for tool in tools]

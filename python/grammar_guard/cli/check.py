@@ -17,7 +17,7 @@ from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
 
 if TYPE_CHECKING:
-    from grammar_guard.cli.rehearsal import Outcome
+    from grammar_guard.cli.dry_run import Outcome
 
 _PROGRESS_SECONDS = 2
 
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         nursery = stack.enter_context(contextlib.closing(Nursery()))
         print(f"Loading the vocabulary of {args.model}", file=sys.stderr)
         with contextlib.redirect_stdout(sys.stderr):
-            from grammar_guard.cli.rehearsal import Rehearsal
+            from grammar_guard.cli.dry_run import DryRun
             from grammar_guard.host.model import load_vocabulary
             from grammar_guard.sandbox.compiler import Compiler
 
@@ -41,10 +41,10 @@ def run(args: argparse.Namespace) -> int:
         compiler = stack.enter_context(
             contextlib.closing(Compiler(nursery, vocab, settings, style))
         )
-        rehearsal = Rehearsal(compiler, tokenizer, vocab, settings, style)
+        dry_run = DryRun(compiler, tokenizer, vocab, settings, style)
         outcomes, shown = [], time.monotonic()
         for item in items:
-            outcomes.append(rehearsal.run(item, args.sample))
+            outcomes.append(dry_run.run(item, args.sample))
             if args.json:
                 print(json.dumps(asdict(outcomes[-1])), flush=True)
             if time.monotonic() - shown > _PROGRESS_SECONDS:
@@ -96,7 +96,7 @@ def _print_findings(outcomes: list[Outcome]) -> None:
 
 
 def _print(line: str) -> None:
-    """A pointer holds the user's keys, which may hold what a terminal would act on."""
+    """Escapes control characters, since a JSON pointer holds the user's keys."""
     line = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
     encoding = sys.stdout.encoding or "utf-8"
     print(line.encode(encoding, "backslashreplace").decode(encoding))

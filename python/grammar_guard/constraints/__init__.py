@@ -1,4 +1,4 @@
-"""Reads what the user wrote into a normal form, within the limits of `Settings`."""
+"""Reads a constraint into the normal form (`ir.py`), within the limits of `Settings`."""
 
 from __future__ import annotations
 

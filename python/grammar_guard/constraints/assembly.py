@@ -38,7 +38,7 @@ class Assembly(ABC):
         self.settings = settings
         self.longest_whitespace = longest_whitespace
         self.origins: dict[int, Origin] = {}
-        """Of the rules that the user has named."""
+        """The name and position of each rule that the user wrote."""
         self.is_capped = False
         self.rules = Rules()
         self.rules.reserve()
@@ -87,7 +87,7 @@ class MaskAssembly(Assembly):
         self._schemas: dict[str, Node] = {}
 
     def reading(self, root: Node) -> Reading:
-        """It has no check yet, even if rules are deferred."""
+        """The finished grammar. `parsing.assembled` adds the final check, if one is needed."""
         self.rules.bodies[0] = root
         grammar = Grammar(tuple(self.rules.bodies))
         if self.origins:

@@ -204,7 +204,7 @@ def optional(item: Node) -> Node:
 
 
 def both(*items: Node) -> Node:
-    """The caller makes sure that the items share a string: `prune` takes its word."""
+    """The caller must make sure that the items share a string: `prune` does not check it."""
     if any(map(is_nothing, items)):
         return NOTHING
     return items[0] if len(items) == 1 else Both(items)

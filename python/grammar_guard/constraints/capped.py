@@ -1,6 +1,6 @@
 """Fits a grammar with a `Capped` part to xgrammar, the one engine that runs such a part.
 
-xgrammar has no intersection, no set and no free order of keys.
+xgrammar has no intersection, no `uniqueItems` and no free order of keys.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ class Constraint:
 
     @property
     def digest(self) -> str:
-        """Stands for the constraint in logs."""
+        """A short hash, which logs show in place of the constraint's text."""
         return hashlib.sha256(self.text.encode("utf-8", "surrogatepass")).hexdigest()[:12]
 
 

@@ -107,7 +107,7 @@ def _never_overlapping(markers: Markers, starts: str) -> Node:
         return chars(subtract(ALL, ranges_of(starts + characters)))
 
     def attempt(group: list[str], depth: int) -> Node:
-        """It ends by turning away from every marker, or where another attempt or the text does."""
+        """A proper prefix of a marker, then a character that no marker has there, or nothing."""
         options, letters = [], ""
         for letter, run in groupby(group, key=lambda marker: marker[depth]):
             letters, longer = letters + letter, list(run)

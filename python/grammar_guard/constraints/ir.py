@@ -1,7 +1,7 @@
 """The normal form of a constraint: a context-free grammar over Unicode scalar values.
 
-Regexes, GBNF and JSON schemas are all read into it, and each engine's grammar is written from it,
-so the choice of engine cannot change what a constraint means.
+Regexes, GBNF, Lark, JSON schemas and structural tags are all read into it. The automaton's table
+and xgrammar's EBNF are written from it, so the choice of engine cannot change its meaning.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Literal
 
 
 class Compound:
-    """A node with parts. `survey.py` keeps its findings here, so a shared part is walked once."""
+    """A node with children. `survey.py` caches its size and depth here, to measure it only once."""
 
     __slots__ = ("findings",)
 

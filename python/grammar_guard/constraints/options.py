@@ -28,7 +28,7 @@ class Options:
     mask_only: bool | None = None
     close_in_budget: bool | None = None
 
-    # Only in a mark.
+    # These two can be set only under `MARK`.
     tool: bool | None = None
     """The schema is a tool's arguments."""
     any_whitespace: bool | None = None

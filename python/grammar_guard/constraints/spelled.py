@@ -1,8 +1,8 @@
-"""Finds which of some words a grammar spells out. The words are control tokens' spellings.
+"""Finds the control tokens whose text, a *word*, a grammar spells out.
 
 A word is spelt out by one literal, or by literals and alternatives that follow each other, as
-`<|en|>` is in Whisper's `<\\|(en|fr)\\|>`.
-A repeat or a wide class that merely allows it is not enough.
+`<|en|>` is in Whisper's `<\\|(en|fr)\\|>`. A repeat or a wide class that merely allows it is not
+enough.
 """
 
 from __future__ import annotations

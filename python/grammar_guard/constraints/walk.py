@@ -1,4 +1,4 @@
-"""Walks over nodes that take a shared part once and use no stack, however deep the node is."""
+"""Traversals of nodes. They visit a shared node once, and do not recurse."""
 
 from __future__ import annotations
 

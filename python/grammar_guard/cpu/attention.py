@@ -111,7 +111,7 @@ def attend(
 
 
 class Attention(TorchNativeAttnBackend):
-    """The host's backend still writes the cache, and serves encoders and cross-attention."""
+    """SGLang's backend still writes the cache, and serves encoders and cross-attention."""
 
     groups: list[Group] | None = None
 
@@ -175,7 +175,7 @@ def _attend(groups: list[Group], tensors: Sequence[torch.Tensor], options: dict[
 
 
 def _tree_masks(flat: torch.Tensor, prefix_lens: list[int], width: int) -> torch.Tensor:
-    """The host's mask holds a [width, prefix + width] block for each request."""
+    """SGLang's mask holds a [width, prefix + width] block for each request."""
     sizes = [width * (prefix + width) for prefix in prefix_lens]
     blocks = flat[: sum(sizes)].split(sizes)
     return torch.stack([block.view(width, -1)[:, -width:] for block in blocks])

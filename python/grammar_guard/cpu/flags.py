@@ -17,9 +17,9 @@ _DEFAULTS = {
     "device": "cpu",
     "attention_backend": ATTENTION,
     "chunked_prefill_size": 2048,
-    # The host's 2,048 costs a gigabyte of token tables for a model with a long context.
+    # SGLang's 2,048 costs a gigabyte of token tables for a model with a long context.
     "max_running_requests": 64,
-    # The host's estimate reserves gigabytes for CUDA, which leaves a small machine nothing.
+    # SGLang's estimate reserves gigabytes for CUDA, which leaves a small machine nothing.
     "mem_fraction_static": 0.9,
 }
 
@@ -115,13 +115,13 @@ def _model_config(args: Any) -> dict[str, Any]:
     try:
         return PretrainedConfig.get_config_dict(args.model_path, revision=args.revision)[0]
     except (OSError, ValueError):
-        return {}  # The host has more ways to find a model, and better errors.
+        return {}  # SGLang has more ways to find a model, and better errors.
 
 
 def _prefers_float32(config: dict[str, Any]) -> bool:
     """Most CPUs emulate 16-bit arithmetic slowly, but a large model needs the memory more."""
     if "float32" in (config.get("dtype"), config.get("torch_dtype")):
-        return True  # The host would narrow it to float16.
+        return True  # SGLang would narrow it to float16.
     sizes = [config.get(key) for key in ("hidden_size", "num_hidden_layers", "vocab_size")]
     if not all(sizes) or any("expert" in key for key in config):
         return False

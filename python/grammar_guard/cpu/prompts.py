@@ -1,4 +1,4 @@
-"""Refuses prompts that the host would pass to the model unchecked, where they end the scheduler."""
+"""Refuses prompts that SGLang would pass to the model unchecked, where they end the scheduler."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def validate(
     """Wraps the tokenizer manager's check, whose `ValueError` becomes HTTP 400."""
     original(manager, request, input_ids, **options)
     if getattr(request, "input_embeds", None) is not None:
-        # The host prefills such a request together with token prompts, whose rows it then omits.
+        # SGLang prefills such a request together with token prompts, whose rows it then omits.
         raise ValueError("The portable CPU platform cannot serve input_embeds.")
     config = manager.model_config
     # Multimodal prompts mark their media with ids past the vocabulary.

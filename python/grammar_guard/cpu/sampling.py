@@ -21,7 +21,7 @@ def sample(
     *,
     sampling_seed: torch.Tensor | None = None,
 ) -> torch.Tensor:
-    """The host's `sampling_from_probs_torch`. Its releases spell the seeds in two ways."""
+    """SGLang's `sampling_from_probs_torch`. Its releases spell the seeds in two ways."""
     seeds = sampling_seed if sampling_seeds is None else sampling_seeds
     if seeds is None and _fails_in_stock(probs):
         return original(probs, seeds, positions)
@@ -40,7 +40,7 @@ def sample_truncated(
     positions: torch.Tensor,
     **options: Any,
 ) -> Any:
-    """The host's `top_k_top_p_min_p_sampling_from_probs_torch`."""
+    """SGLang's `top_k_top_p_min_p_sampling_from_probs_torch`."""
     if seeds is None and _fails_in_stock(probs):
         return original(probs, top_ks, top_ps, min_ps, need_min_p, seeds, positions, **options)
     rows = _rows(probs)
@@ -121,8 +121,8 @@ def draw(row: np.ndarray, rng: np.random.Generator) -> int:
 
 
 def _race(weights: np.ndarray, rng: np.random.Generator) -> int:
-    # Unlike a search of the running sum, this is all but blind to rounding in the weights, so a
-    # seeded draw does not depend on the rest of its batch.
+    # The exponential race is hardly affected by rounding in the weights, unlike a search of the
+    # running sum. So a seeded draw does not depend on the rest of its batch.
     return int((weights / (rng.standard_exponential(len(weights)) + 1e-30)).argmax())
 
 
@@ -142,9 +142,9 @@ def _rows(probs: torch.Tensor) -> np.ndarray:
 
 
 def _fails_in_stock(probs: torch.Tensor) -> bool:
-    """Whether to let the host raise on a NaN row, as `GRAMMAR_GUARD=off` promises.
+    """Whether to let SGLang raise on a NaN row, as `GRAMMAR_GUARD=off` promises.
 
-    Otherwise such a row yields some token, as it does in the host's GPU kernels.
+    Otherwise such a row yields some token, as it does in SGLang's GPU kernels.
     """
     # Softmax spreads one NaN over its whole row.
     return bool(probs[:, 0].isnan().any()) and not guard_enabled()

@@ -41,9 +41,9 @@ def _prepare_scheduler(**_: Any) -> None:
         parallel = get_parallel()
         ranks = parallel.dp_size * parallel.tp_size * parallel.pp_size // parallel.nnodes
         torch.set_num_threads(max(1, torch.get_num_threads() // max(1, ranks)))
-    # The host compiles small helpers on first use, which needs a C++ compiler and stalls a batch.
+    # SGLang compiles small helpers on first use, which needs a C++ compiler and stalls a batch.
     torch.compiler.set_stance("force_eager")
-    # Under the host's own name, because it picks its other torch fallbacks by that name.
+    # Under SGLang's own name, because it picks its other torch fallbacks by that name.
     register_attention_backend(flags.ATTENTION)(Attention)
     hooks.apply(SCHEDULER if flags.is_old_host() else (*SCHEDULER, ARGMAX))
     if get_spec().speculative_algorithm:
@@ -52,7 +52,7 @@ def _prepare_scheduler(**_: Any) -> None:
 
 
 def _fill_missing_kernels() -> None:
-    """Supplies the kernels that the host leaves undefined here, so that no hook can wrap them."""
+    """Supplies the kernels that SGLang leaves undefined here, so that no hook can wrap them."""
     verify = importlib.import_module("sglang.srt.speculative.eagle_utils")
     for name, stand_in in _VERIFY_KERNELS.items():
         if not hasattr(verify, name):
@@ -90,27 +90,27 @@ STARTUP = (
     Hook(
         "sglang.srt.arg_groups.serving_hook.handle_missing_default_values",
         _supply_flags,
-        "The host picks a device and a backend before it asks the platform for its defaults.",
+        "SGLang picks a device and a backend before it asks the platform for its defaults.",
     ),
     Hook(
         "sglang.srt.arg_groups.speculative_hook._disable_overlap_schedule_for_cpu",
         _instead(lambda _server_args: None),
-        "The host turns the overlap loop off for speculation on a CPU.",
+        "SGLang turns the overlap loop off for speculation on a CPU.",
     ),
     Hook(
         "sglang.srt.managers.tokenizer_manager.TokenizerManager._validate_one_request",
         prompts.validate,
-        "The host lets unknown ids and `input_embeds` reach the model, which raises.",
+        "SGLang lets unknown ids and `input_embeds` reach the model, which raises.",
     ),
     Hook(
         "sglang.srt.distributed.bootstrap._bind_threads_if_cpu",
         _instead(lambda **_: None),
-        "The host wants one NUMA node for each rank.",
+        "SGLang wants one NUMA node for each rank.",
     ),
     Hook(
         "sglang.srt.distributed.bootstrap._init_cpu_threads_env",
         _instead(_prepare_scheduler),
-        "The host sets up threads through sgl_kernel. Only schedulers get here.",
+        "SGLang sets up threads through sgl_kernel. Only schedulers get here.",
     ),
 )
 
@@ -118,7 +118,7 @@ SCHEDULER = (
     Hook(
         "sglang.srt.mem_cache.kv_cache_configurator.KVCacheConfigurator.config_from_budget",
         _size_pool,
-        "The host gives the KV pool nearly all of the device's memory, which here is shared.",
+        "SGLang gives the KV pool nearly all of the device's memory, which here is shared.",
     ),
     Hook(
         "sglang.srt.layers.quantization.unquant.UnquantizedLinearMethod.apply",
@@ -133,12 +133,12 @@ SCHEDULER = (
     Hook(
         "sglang.srt.layers.sampler.sampling_from_probs_torch",
         sampling.sample,
-        "The host draws a number for every token, and a seeded one in sgl_kernel.",
+        "SGLang draws a number for every token, and a seeded one in sgl_kernel.",
     ),
     Hook(
         "sglang.srt.layers.sampler.top_k_top_p_min_p_sampling_from_probs_torch",
         sampling.sample_truncated,
-        "The host sorts the whole vocabulary of every row, and needs sgl_kernel for a seed.",
+        "SGLang sorts the whole vocabulary of every row, and needs sgl_kernel for a seed.",
     ),
 )
 
@@ -169,20 +169,20 @@ SPECULATION = (
     Hook(
         "sglang.srt.speculative.draft_utils.DraftBackendFactory.create_decode_backend",
         _instead(_draft_decode_backend),
-        "The host has no torch attention for the steps of a draft.",
+        "SGLang has no torch attention for the steps of a draft.",
     ),
     Hook(
         "sglang.srt.speculative.draft_utils.DraftBackendFactory.create_draft_extend_backend",
         _instead(lambda _factory: None),
-        "The host refuses torch attention here. Given None, the draft model uses its own backend.",
+        "SGLang refuses torch attention here. Given None, the draft model uses its own backend.",
     ),
     Hook(
         "sglang.srt.mem_cache.memory_pool.MHATokenToKVPool._init_kv_copy_and_warmup",
         _instead(lambda _pool: None),
-        "The host warms up its Triton copy even when told to move the cache with torch.",
+        "SGLang warms up its Triton copy even when told to move the cache with torch.",
     ),
     *(
-        Hook(target, _instead(stand_in), "The host has only a GPU kernel or sgl_kernel's.")
+        Hook(target, _instead(stand_in), "SGLang has only a GPU kernel or sgl_kernel's.")
         for target, stand_in in _GPU_KERNELS.items()
     ),
 )

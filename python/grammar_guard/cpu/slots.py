@@ -1,6 +1,6 @@
 """Stand-ins for SGLang's kernels that look up and record KV cache slots during speculation.
 
-Signatures are the host's, so most results are written into an argument.
+Signatures are SGLang's, so most results are written into an argument.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Stand-ins for SGLang's kernels that build and verify draft trees.
 
 Node 0 of a tree is the last accepted token, and a parent comes before its children. Signatures are
-the host's, so results are written into the arguments.
+SGLang's, so results are written into the arguments.
 """
 
 from __future__ import annotations

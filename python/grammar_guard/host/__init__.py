@@ -12,7 +12,7 @@ from grammar_guard.settings import Settings
 
 @functools.cache
 def install() -> None:
-    """Raises, having changed nothing, if a setting is bad or a seam has moved."""
+    """Raises, having changed nothing, if a setting is bad or a hooked function has moved."""
     from grammar_guard.host import preload, seams, speculation
 
     preload.read_files(Settings.from_env())  # So that a mistake shows before the model is loaded.

@@ -53,7 +53,7 @@ def refuse_under_diffusion(original: Callable[..., Any], scheduler: Any, req: An
 def take_ready(original: Callable[..., list[Any]], manager: Any) -> list[Any]:
     """The queued requests that are ready, refused or aborted; the same ones on every rank.
 
-    This runs in each step with a queue of any length, so it does little for those that wait on.
+    This runs in each step with a queue of any length, so it does little for those still waiting.
     """
     state = runtime.active
     if state is None:
@@ -202,7 +202,8 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         check=prepared.check if isinstance(prepared, Prepared) else None,
         hides_end=bool(named or closers) and params.skip_special_tokens and params.no_stop_trim,
     )
-    # The mask holds the end back now. SGLang's penalty would do so even when nothing else is left.
+    # The mask enforces `min_new_tokens` instead. SGLang's penalty would forbid the end-of-sequence
+    # token even where the grammar allows nothing else.
     params.min_new_tokens = 0
     if named or closers:  # The text has to spell those tokens, with nothing put between.
         params.skip_special_tokens = params.spaces_between_special_tokens = False

@@ -82,7 +82,7 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
 
 
 class GuardReasoner(ReasonerGrammarBackend):
-    """SGLang's reasoning wrap, without its threads and cache."""
+    """SGLang's `ReasonerGrammarBackend`, without its compile threads and cache."""
 
     def __init__(self, backend: GuardBackend, parser: Any, tokenizer: Any, is_strict: bool) -> None:
         super().__init__(backend, parser, tokenizer, is_strict)

@@ -115,7 +115,7 @@ class GrammarWorker(_Verifier):
         trees = Trees.of_roots(running, self._widths.for_batch(len(running)))
         if state is None or trees.tokens.shape[1] == 1:
             return trees
-        # One rank drafts for all, so that none of its caches or failures can set ranks apart.
+        # One rank drafts for all, so that a local cache or failure cannot make ranks diverge.
         if state.ranks.leads:
             started = time.perf_counter()
             self._drafts = self._drafts or Drafts(state.compiler.engines.store, self.topk == 1)

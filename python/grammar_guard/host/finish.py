@@ -1,7 +1,8 @@
 """Decides whether, where and why a request ends.
 
-Every rank must decide alike. So a request ends only on its tokens, on a step's agreed faults, or
-on a vote, and whether to vote depends on the tokens alone.
+Every rank must decide alike. So a request ends only on its tokens, on the faults that the ranks
+shared in a step, or after an all-reduce of the matchers' errors. Whether that all-reduce runs
+depends on the tokens alone.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ class _KeptToken(finish_reasons.FINISH_MATCHED_TOKEN):
 
 
 class _Narrowed(finish_reasons.FINISH_LENGTH):
-    """The budget shaped the reply, so it ends with `length`. It is still trimmed at its stop."""
+    """`close_in_budget` changed a mask, so the reason is `length`. The stop is still trimmed."""
 
     def __init__(self, stop: Any, length: int) -> None:
         super().__init__(length)
@@ -76,7 +77,7 @@ def refuse(
     # SGLang logs this message, and the detail may quote the constraint.
     req.set_finish_with_abort(f"Refused constraint {constraint.digest if constraint else ''}")
     req.to_finish = reason
-    req.finished_len = 0  # It still passes through a prefill, whose token is nobody's.
+    req.finished_len = 0  # It still passes through a prefill, whose token is dropped.
 
 
 def reset_for_retract(original: Callable[..., None], req: Any) -> None:
@@ -100,7 +101,7 @@ def process_batch_result(
     state, step = runtime.active, getattr(result, FAULTS, None)
     if state is None or step is None or not (faults := step.read()):
         return original(scheduler, batch, result)
-    # A row that commits nothing, such as a middle chunk's or a retracted request's, never asks.
+    # A fault is ignored if its row yields no token, as in a middle prefill chunk or on retraction.
     state.faults = {batch.reqs[i]: fault for i, fault in faults.items() if i < len(batch.reqs)}
     if state.reports:
         state.metrics.rows_repaired.inc(len(state.faults))
@@ -189,7 +190,7 @@ def _finish_constrained(
     if guard.budgeted and reason is not None and guard.was_narrowed(masks):
         reason = _Narrowed(reason, most)
 
-    # A failure past the last token counts only if it kept this rank from looking at a stop.
+    # An error after the last token counts only if it kept this rank from checking a stop.
     doubt = guard.error is not None and (guard.error_at < length or bool(stops) or ended)
     cause = cause_of(state.ranks.highest(code_of(guard.error.cause if doubt else None)))  # type: ignore[union-attr]
     if cause is not None:
@@ -227,7 +228,7 @@ def _fail(state: Runtime, req: Any, cause: Cause, length: int) -> None:
     if cause is Cause.REJECTED_TOKEN and req.grammar.guard.error is not None:
         length = min(length, req.grammar.guard.error_at)  # Ranks agree on it a step later.
     req.finished_reason, req.finished_len = _fault_reason(state, req, cause), length
-    # Its keys and values may hold the NaN, and ranks may have kept different lengths of them.
+    # Its KV cache may hold the NaN, and ranks may have kept different lengths of it.
     req.skip_radix_cache_insert = True
 
 

@@ -34,7 +34,7 @@ class Ranks:
         return int(held)
 
     def broadcast(self, values: torch.Tensor) -> None:
-        """Gives every rank the values of the one that leads, in place, on the host."""
+        """Gives every rank the first rank's values, in place, on the CPU."""
         for group in self._groups:
             dist.broadcast(values, group.first_rank, group.cpu_group)
 

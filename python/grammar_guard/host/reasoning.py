@@ -1,7 +1,7 @@
-"""A reply that starts with thinking, presented as a matcher.
+"""A matcher for a reply that starts with thinking.
 
-SGLang's reasoning wrap applies strict thinking and budgets. It sits between the guard and the
-engine, so that a failure inside it ends one request like any other.
+The *wrap* is SGLang's `ReasonerGrammarObject`, which applies strict thinking and thinking budgets.
+It sits between `GuardedMatcher` and the engine, so a failure inside it ends only one request.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ class ReasoningMatcher(Matcher):
         # Thinking is free text that may use control tokens. It may not end the request, though,
         # unless an empty answer would do.
         markers = frozenset(_marker_ids(wrap))
-        self._never_thought = _never_thought(vocab, end_ids, markers)
+        self._banned_in_thinking = _banned_in_thinking(vocab, end_ids, markers)
         self._silent_ends = frozenset(t for t in end_ids - markers if not vocab.is_text(t))
 
     @property
@@ -93,7 +93,7 @@ class ReasoningMatcher(Matcher):
 
     @property
     def thinking_is_over(self) -> bool:
-        """For good: from here on, every token goes to the answer's own matcher."""
+        """Once true, every later token goes to the answer's own matcher."""
         return type(self._wrap) is ReasonerGrammarObject and self._wrap._is_generation()
 
     @property
@@ -114,7 +114,7 @@ class ReasoningMatcher(Matcher):
         self._wrap.fill_vocab_mask(mask, row)
         if answer.was_complete is not None:
             return answer.was_complete
-        self._never_thought.forbid(mask[row])
+        self._banned_in_thinking.forbid(mask[row])
         return self._wrap._can_think_more() and self.is_complete()
 
     def accept(self, token: int) -> bool:
@@ -152,7 +152,7 @@ class TextReasoningMatcher(ReasoningMatcher):
         """At the start and after each token of the thinking, the start of a marker at its end."""
         self._answer_length: int | None = None
         """The tokens since the one that ended the thinking. None until then."""
-        self._misfits: dict[bytes, TokenBits] = {}
+        self._bad_endings: dict[bytes, TokenBits] = {}
 
     @property
     def thinking_is_over(self) -> bool:
@@ -171,8 +171,8 @@ class TextReasoningMatcher(ReasoningMatcher):
             return is_complete
         mask[row] = -1
         self._wrap.fill_vocab_mask(mask, row)
-        self._never_thought.forbid(mask[row])
-        self._misfits_after(self._partials[-1]).forbid(mask[row])
+        self._banned_in_thinking.forbid(mask[row])
+        self._bad_endings_after(self._partials[-1]).forbid(mask[row])
         return self._wrap._can_think_more() and self.is_complete()
 
     def accept(self, token: int) -> bool:
@@ -213,18 +213,18 @@ class TextReasoningMatcher(ReasoningMatcher):
     def tokens_into_answer(self) -> Sequence[int]:
         return [token for token, text in self._ends.endings(self._partials[-1]) if text]
 
-    def _misfits_after(self, partial: bytes) -> TokenBits:
-        """The tokens that would end the thinking with a start that no answer has."""
-        if partial not in self._misfits:
-            misfits = []
+    def _bad_endings_after(self, partial: bytes) -> TokenBits:
+        """The tokens that would end the thinking and start the answer with invalid text."""
+        if partial not in self._bad_endings:
+            bad_endings = []
             for token, text in self._ends.endings(partial):
                 start = self._spell(text, token)
                 if self._answer.try_accept_tokens(start):
                     self._answer.rollback(len(start))
                 else:
-                    misfits.append(token)
-            self._misfits[partial] = TokenBits(misfits)
-        return self._misfits[partial]
+                    bad_endings.append(token)
+            self._bad_endings[partial] = TokenBits(bad_endings)
+        return self._bad_endings[partial]
 
     def _spell(self, text: bytes, token: int) -> list[int]:
         return [token] if text == self._vocab.pieces[token] else self._vocab.spell(text)
@@ -255,7 +255,7 @@ _bits = functools.lru_cache(maxsize=64)(TokenBits)
 
 
 @functools.lru_cache(maxsize=64)
-def _never_thought(
+def _banned_in_thinking(
     vocab: Vocabulary, end_ids: frozenset[int], markers: frozenset[int]
 ) -> TokenBits:
     silent_ends = {token for token in end_ids if not vocab.is_text(token)}

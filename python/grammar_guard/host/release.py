@@ -8,7 +8,7 @@ from typing import Any
 
 from grammar_guard.hooks import Hook
 
-# By what it has rather than by its number, since vendor builds number themselves freely.
+# Detected by a module and not by the version, since vendor builds set their own versions.
 _IS_1_0 = find_spec("sglang.srt.sampling.sampling_pipeline") is not None
 
 _MANAGERS = "sglang.srt.managers"

@@ -49,9 +49,9 @@ class Runtime:
     has_detokenizer: bool = True
     """False under SGLang's Rust frontend, which neither trims for us nor takes messages."""
     step: StepFaults = field(default_factory=StepFaults)
-    """Of the batch launched last."""
+    """The faults of the batch that was launched last."""
     faults: dict[Any, Fault] = field(default_factory=dict)
-    """By request, of the result being processed."""
+    """The faults in the batch result that is being processed, by request."""
     held: list[HeldReply] = field(default_factory=list)
     updates_weights: bool = False
     """Whether the flush under way is for new weights, on which grammars do not depend."""

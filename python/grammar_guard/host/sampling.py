@@ -1,4 +1,7 @@
-"""One step: mask the logits, screen them, check the sampled ids, and agree on the faults."""
+"""One step: mask the logits, screen them, check the sampled ids, and share the faults among ranks.
+
+To *screen* is to find and repair the rows that hold NaN, +inf or nothing finite.
+"""
 
 from __future__ import annotations
 
@@ -112,7 +115,7 @@ def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs:
         repair_ids(ids, state.vocab.size, status)  # A fused path goes round the sampler.
         state.ranks.highest_on_device(status)
     elif ids.is_cpu and not all(0 <= token < state.vocab.size for token in ids.tolist()):
-        # A plain batch pays for nothing on a GPU. On the CPU, looking costs nothing.
+        # An unconstrained batch is checked here only on the CPU, where that needs no device sync.
         status = torch.zeros(len(ids), dtype=torch.int32)
         repair_ids(ids, state.vocab.size, status)
     else:

@@ -64,7 +64,7 @@ def _scheduler() -> list[Hook]:
         Hook(
             "sglang.srt.model_executor.model_runner.ModelRunner.sample",
             sampling.conclude_decode,
-            "Under overlap a bad id reaches the embedding before the host has seen it.",
+            "Under overlap a bad id reaches the embedding before the scheduler has seen it.",
         ),
         Hook(
             f"{scheduler}.run_batch",
@@ -79,7 +79,7 @@ def _scheduler() -> list[Hook]:
         Hook(
             f"{pipeline}._pp_prep_batch_result",
             sampling.receive_faults,
-            "The other end of the above.",
+            "The other stages do not read the faults that the last one sends.",
         ),
         Hook(
             f"{scheduler}.process_batch_result",
@@ -235,7 +235,7 @@ def tools() -> list[Hook]:
             Hook(
                 f"{srt}.entrypoints.openai.protocol.{name}.to_sampling_params",
                 constraint.to_sampling_params,
-                "The tool grammar ignores the choice, and gives way to `response_format`.",
+                "The tool grammar ignores the choice, and `response_format` replaces it.",
             )
             for name in ("ChatCompletionRequest", "ResponsesRequest")
         ),

@@ -57,5 +57,5 @@ def _take_back_if_failed(state: Runtime, session: Any, turn: _Turn) -> None:
     if state.ranks.highest(int(failed)):
         turn.req.release_mm_inputs_on_abort()
         vars(session).update(turn.history)
-        # As after an abort, the next turn computes the history's keys and values again.
+        # As after an abort, the next turn computes the history's KV cache again.
         state.scheduler.tree_cache.release_session(session.session_id)

@@ -9,7 +9,7 @@ from grammar_guard.host import runtime
 
 
 def keep_grammars(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Wraps a call that flushes the caches for the weights' sake."""
+    """Wraps a call that flushes the caches because the weights change."""
     state = runtime.active
     if state is None:
         return original(*args, **kwargs)

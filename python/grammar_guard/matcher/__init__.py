@@ -50,7 +50,7 @@ class Engines:
                 self._table(build)
 
     def clear(self) -> None:
-        """Leaves the automaton as it is after a start."""
+        """Drops the automaton's states and masks, and computes the common ones again."""
         self.store.clear()
         self.warm()
 

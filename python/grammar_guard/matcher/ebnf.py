@@ -71,7 +71,7 @@ class _Writer:
                 continue
             options = self._options(name, part, tail, ahead)
             if ahead == _JSON_AHEAD and part in self._called:
-                # In a rule that is nobody's tail, xgrammar may take the lookahead as exact and
+                # In a rule that is no tail call, xgrammar may take the lookahead as exact and
                 # skip the parse. That is harmless with one character, but this one is longer.
                 options, ahead = [self._named(tuple(options), ahead)], ""
             self._add(name, options, ahead)

@@ -13,7 +13,7 @@ from grammar_guard.matcher.protocol import Bitmask, Matcher, Plan
 from grammar_guard.matcher.tokens import acceptable, engine_pieces
 from grammar_guard.vocab import Vocabulary
 
-# These only stop a single call that would run on; the match budget counts time over many.
+# These bound a single call. `MatchBudget` bounds a request's time over many calls.
 _LIMITS = LLParserLimits(
     max_items_in_row=100_000,
     initial_lexer_fuel=50_000_000,
@@ -182,7 +182,7 @@ class _Matcher(Matcher):
         self._masked_at = 0
 
     def _recover(self) -> None:
-        """Other requests may have used up the shared lexer. This one only fails on a new one."""
+        """Retries with a new lexer, since other requests may have exhausted the shared one."""
         if self._start is self._compiled.start:
             self._compiled.renew()
         self._restart()

@@ -12,7 +12,7 @@ class _NotPlain(Exception):
 
 
 def plain_grammar(grammar: Grammar) -> Grammar | None:
-    """None for one with an intersection, a set, or keys in a free order."""
+    """None for one with an intersection, distinct items or keys, or keys in a free order."""
     rules = list(grammar.rules)
 
     def rule(body: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Matchers that correct an engine's: for named control tokens, and for invalid UTF-8."""
+"""Wrappers that correct a matcher's masks, for named control tokens and for invalid UTF-8."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ class Plan:
     dialect: Dialect
     source: str = ""
     table: bytes = b""
-    """The automaton's, in place of a source."""
+    """The automaton's table. The other engines get `source`."""
     spelled_tokens: frozenset[int] = frozenset()
     """The control tokens that the grammar names by their spelling."""
     token_terminals: frozenset[int] = frozenset()
@@ -87,7 +87,7 @@ class Matcher(Protocol):
 
     @property
     def automaton(self) -> kernel.Matcher | None:
-        """Of an engine's matcher: the automaton beneath it, even where `native` gives none."""
+        """The automaton under this matcher, even where `native` gives None."""
         return None
 
 

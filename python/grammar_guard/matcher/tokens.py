@@ -11,7 +11,7 @@ from grammar_guard.vocab import Vocabulary
 
 
 def engine_pieces(vocab: Vocabulary) -> list[bytes]:
-    """The vocabulary as the engines see it, filled out to whole words.
+    """The vocabulary as xgrammar and llguidance see it, padded to a multiple of 32 tokens.
 
     No UTF-8 holds 0xFF, so a control or end token that starts with it matches no text, but can
     still be asked for by id.

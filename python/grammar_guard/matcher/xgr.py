@@ -17,7 +17,7 @@ from grammar_guard.vocab import Vocabulary
 
 _NOISE = re.compile(r"\[[\d:]+\] |\S+\.(cc|h):\d+: |(Check|Internal check) failed: .*? is false: ")
 _RELEASE = tuple(map(int, re.findall(r"\d+", version("xgrammar"))[:3]))
-_FRAIL_CACHE = _RELEASE < (0, 2, 9)
+_HAS_CACHE_BUG = _RELEASE < (0, 2, 9)
 
 
 class XGrammar:
@@ -33,7 +33,7 @@ class XGrammar:
         self._uncached = xgrammar.GrammarCompiler(self._info, max_threads=1, cache_enabled=False)
 
     def compile(self, plan: Plan) -> _Compiled:
-        compiler = self._uncached if _FRAIL_CACHE and _confuses_cache(plan) else self._cached
+        compiler = self._uncached if _HAS_CACHE_BUG and _confuses_cache(plan) else self._cached
         try:
             grammar = compiler.compile_grammar(plan.source)
         except RuntimeError as error:
@@ -53,7 +53,7 @@ def _confuses_cache(plan: Plan) -> bool:
 
 
 def _separators(pieces: list[bytes]) -> list[bytes]:
-    """Made-up tokens that mend xgrammar's idea of which tokens extend which.
+    """Dummy tokens that work round a bug in xgrammar's skipping of tokens with a rejected prefix.
 
     On rejecting a token, it skips those that follow in sorted order for as long as they *contain*
     that one. So Llama 3 loses `luluk` with `luk`, unless `lul` stands between them.

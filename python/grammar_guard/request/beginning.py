@@ -1,4 +1,4 @@
-"""The part of a reply that its request already holds, and from which the constraint goes on."""
+"""The start of a reply that is already in the input: resumed tokens, or a continued message."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class Beginning:
                 f"the constraint does not allow resumed token {taken} (id {self.resumed[taken]})"
             )
             raise GuardError(Cause.INVALID_CONSTRAINT, f"{RESUMED_TOKENS}: {detail}")
-        if matcher.answer is None:  # One that tells reasoning from answer has kept them.
+        if matcher.answer is None:  # A reasoning matcher keeps the answer's tokens itself.
             self.answer += b"".join(vocab.pieces[token] for token in self.resumed)
 
 

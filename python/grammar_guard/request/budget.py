@@ -15,7 +15,7 @@ def too_much_work() -> GuardError:
 class MatchBudget:
     """A leaky bucket: each mask earns `step_seconds`, and at most `match_seconds` is saved up.
 
-    So a long reply of cheap masks never runs out, and one whose masks stay dear soon does.
+    So a long reply of cheap masks never runs out, and one whose masks stay costly soon does.
     """
 
     __slots__ = ("_earned", "_full", "_left")

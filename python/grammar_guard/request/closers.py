@@ -1,4 +1,4 @@
-"""End ids that a grammar spells as its last words, as gpt-oss's tool tags do with `<|call|>`."""
+"""*Closers*: end ids whose text ends a grammar, as `<|call|>` ends a gpt-oss tool call."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""`close_in_budget`: a reply is steered to its end before its tokens run out.
+"""`close_in_budget`: masks force a reply to be complete before `max_new_tokens` runs out.
 
-The automaton narrows the answer's masks. This adds what it cannot see: the thinking before it.
+The automaton narrows the answer's masks. This module also counts the thinking, and ends it in time.
 """
 
 from __future__ import annotations
@@ -72,7 +72,8 @@ class BudgetedMatcher(Matcher):
     def was_narrowed(self, ahead: int) -> bool:
         """Whether the budget removed a token from one of the reply's masks.
 
-        The reply has had `ahead` more masks than the matchers hold tokens.
+        `ahead` is the number of masks that the reply has had, less the tokens that the matchers
+        hold.
         """
         if self._thought > self._narrowed_at:
             return True

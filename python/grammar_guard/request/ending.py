@@ -15,7 +15,7 @@ _NEVER = 2**31
 class EndRules:
     """The ids that end a request. They do so only where its constraint is complete.
 
-    `min_tokens` and `ignore_eos` put the end off for as long as the grammar can go on.
+    `min_tokens` and `ignore_eos` are ignored once the grammar allows no other token.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class EndRules:
         return max(self._earliest - length, 0)
 
     def offer(self, row: Row, length: int) -> None:
-        """Adds the end to the mask of a complete reply."""
+        """Allows the end ids in the mask of a complete reply, if it may end here."""
         if length >= self._earliest or not row.any():
             self._offered_bits.allow(row)
 

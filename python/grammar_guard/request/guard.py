@@ -1,4 +1,4 @@
-"""One request's position in its constraint, behind the one guard around every matcher call."""
+"""One request's position in its constraint. Every matcher call goes through one `try` here."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ class GuardedMatcher:
     The first failure is kept in `error`, and the matcher is not called again. Nothing here ends
     the request: a failure may be this rank's alone, and all ranks have to act on it together.
 
-    Once nothing stands between the request and the automaton, it joins the native batch calls. Its
-    tokens then wait in the store's queue, and `error` is up to date after the store's next flush.
+    Once the automaton can take the request's tokens directly, as after its thinking, the native
+    batch calls serve it. Its tokens then wait in `Store.queue`, and `error` is up to date only
+    after `Store.flush`.
     """
 
     def __init__(
@@ -40,9 +41,9 @@ class GuardedMatcher:
         """Whether that token is also the reply's last piece of text."""
         self.error: GuardError | None = None
         self.error_at = 0
-        """The index of the first token that `error` puts in doubt."""
+        """The index of the first token that may be invalid because of `error`."""
         self.handle = -1
-        """Its native matcher's, while the batch calls may serve it."""
+        """The native matcher's handle while the batch calls may serve it, and otherwise -1."""
         self.budgeted: BudgetedMatcher | None = None
         """Set under `close_in_budget`."""
         self._budget = MatchBudget(settings)
@@ -121,7 +122,7 @@ class GuardedMatcher:
         return result
 
     def _on_report(self, outcome: kernel.Outcome, length: int, seconds: float) -> None:
-        """What `_guard` does for a call of its own, for one that a native batch call made."""
+        """Records an error or a slow mask that a native batch call reports for this request."""
         index = length + self._native_offset
         try:
             if outcome is kernel.Outcome.REJECTED:
@@ -133,7 +134,7 @@ class GuardedMatcher:
             self._fail(error, index)
 
     def _charge(self, seconds: float, masks: int) -> None:
-        # The batch calls report only the slow masks. The others still earn their share.
+        # The batch calls report only the slow masks. The others still add to the budget.
         unreported = len(self.tokens) - self._charged_at if self._native else 0
         self._charged_at = len(self.tokens)
         self._budget.charge(seconds, max(masks, unreported))
@@ -149,7 +150,7 @@ class GuardedMatcher:
         self._join(0)
 
     def _join(self, length: int) -> None:
-        """Joins the batch calls if it can. They know no end id that may also be text."""
+        """Hands the request to the batch calls, unless it thinks or an end id may also be text."""
         if self._native is None and not self.ends.textual and (native := self._outer.native()):
             native.join_batches(self.ends.offered, self.ends.wait(length), self._on_report)
             self._native, self._queue = native, native.store.queue

@@ -1,4 +1,4 @@
-"""Which constraints are known, refused or on their way. Every rank holds the same answers.
+"""The cache of compiled, refused and pending constraints. It is the same on every rank.
 
 A request that hits the cache skips the queue and its collective, so ranks that disagreed would
 hang. The cache therefore changes only in request order and on verdicts that the ranks have shared:
@@ -29,7 +29,7 @@ Verdict = int | GuardError
 class Entry:
     refusal: GuardError | None
     prepared: Prepared | GuardError | None = None
-    """Without a refusal. An error here is this rank's alone, where the others went ahead."""
+    """Set if there is no refusal. It is an error if only this rank failed to compile it."""
     size_bytes: int = 0
     expires: float = float("inf")
 
@@ -43,7 +43,7 @@ class GrammarCache:
         self._entries: OrderedDict[Constraint, Entry] = OrderedDict()
         self._lookups = 0
         self.size_bytes = 0
-        """Of the entries that can be evicted."""
+        """The size of the entries that can be evicted."""
         self._pinned: dict[tuple[str, bool, str], Entry] = {}
         self._longest_pinned = 0
         self.pending: dict[Constraint, Future[Prepared]] = {}
@@ -54,7 +54,9 @@ class GrammarCache:
         self._done: set[int] = set()  # Other threads add to it.
 
     def pin(self, constraint: Constraint, prepared: Prepared) -> None:
-        """Keeps a constraint for good. A schema or tag is then found however it is laid out."""
+        """Keeps a constraint, never to be evicted. A schema or tag is found whatever its
+        whitespace.
+        """
         self._pinned[_without_layout(constraint)] = Entry(None, prepared)
         self._longest_pinned = max(self._longest_pinned, len(constraint.text))
 

@@ -1,4 +1,4 @@
-"""Takes a constraint through its trial in a worker, and then loads it in this process."""
+"""Has a worker read, compile and try a constraint (its *trial*), then loads it in this process."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Prepared:
     seconds: float
     """From submission, the sandbox included."""
     slowest_mask_seconds: float
-    """In its trial."""
+    """The slowest mask of its trial."""
 
     @property
     def size_bytes(self) -> int:

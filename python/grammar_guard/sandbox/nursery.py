@@ -1,4 +1,4 @@
-"""The process that forks workers, and the workers' own loop.
+"""The *nursery*, a fork server for the sandbox workers, and the workers' own loop.
 
 Importing the engines and building their tables takes seconds. The nursery does it once, in a
 process of one thread that runs no user's constraint, so that a new worker costs only a fork.
@@ -84,7 +84,7 @@ def _work(connection: Connection, context: WorkerContext) -> None:
 def _confine(memory_bytes: int) -> None:
     setproctitle.setproctitle("grammar-guard::worker")
     os.nice(limits.WORKER_NICENESS)
-    # An engine's last words may quote the constraint, and this is the server's log.
+    # An engine's crash message may quote the constraint, and must not reach the server's log.
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)

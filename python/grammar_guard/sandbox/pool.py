@@ -50,7 +50,7 @@ class _Task:
 class Pool:
     """Slow jobs may hold only half of the workers, so that a quick one never waits for them.
 
-    A job's future stays pending while it runs, so `cancel()` works to the last, and kills it.
+    A job's future stays pending while it runs, so `cancel()` still works, and kills its worker.
     """
 
     def __init__(
@@ -191,7 +191,7 @@ class Pool:
         self._on_restart()
         if task is None:
             return
-        if code == -signal.SIGKILL and not task.retried:  # From outside: perhaps not its fault.
+        if code == -signal.SIGKILL and not task.retried:  # Perhaps the OOM killer: try again.
             task.retried = True
             self._start(self._idle.pop(0), task)  # The new one: the others may be dead too.
         else:

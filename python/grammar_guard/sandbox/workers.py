@@ -1,4 +1,4 @@
-"""The scheduler's handles on the nursery and on its workers."""
+"""The scheduler's handles on the nursery (the process that forks workers) and on its workers."""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ class Trees:
 
     def padded(self, width: int) -> Trees:
         """Unused nodes become a chain below the last. As siblings with one token, they would be
-        given that token's chance once each when the accepted path is sampled.
+        given that token's probability once each when the accepted path is sampled.
         """
         trees = Trees(self.nodes[:, :, :width].copy())
         np.copyto(trees.parents, np.arange(-1, width - 1), where=trees.parents < 0)
@@ -71,8 +71,8 @@ class Trees:
 class Widths:
     """The widest tree, halved for as long as a batch's trees would have more than `rows` nodes.
 
-    Up to about that many logits rows, a forward pass waits for its weights and a draft is nearly
-    free. Past it a row costs what a request's own row does, which no draft can repay.
+    Up to about that many logits rows, a forward pass is bound by memory bandwidth and a draft is
+    nearly free. Past it a draft costs as much as a request's own token, and saves no time.
     """
 
     def __init__(self, widest: int, most_requests: int, device: str, rows: int) -> None:

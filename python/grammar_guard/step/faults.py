@@ -35,7 +35,7 @@ def cause_of(code: int) -> Cause | None:
 
 class Fault(NamedTuple):
     offset: int
-    """Of the first token that it spoils, among those that this step gives the request."""
+    """The index of the first faulty token, among those that this step gives the request."""
     cause: Cause
 
 

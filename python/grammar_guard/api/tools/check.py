@@ -1,4 +1,4 @@
-"""The last check: each reply is parsed as its route will parse it, and held to its contract."""
+"""The check after the parsers: parses each reply as its route will, and checks its contract."""
 
 from __future__ import annotations
 

@@ -92,7 +92,7 @@ def _constrain_as_stock(
 
 
 def _refuse_if_mask_only(turn: Turn, contract: Contract) -> None:
-    """For calls that only the last check would hold to their schemas."""
+    """For calls whose schemas no mask enforces, but only `check.py`."""
     try:
         stated = [stated_options(schema, name) for name, schema in contract.parameters.items()]
     except GuardError as error:

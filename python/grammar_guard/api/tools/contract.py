@@ -1,4 +1,4 @@
-"""What a request allows its reply to be, once it offers tools."""
+"""The *contract*: the tool calls and answers that a request with tools allows."""
 
 from __future__ import annotations
 

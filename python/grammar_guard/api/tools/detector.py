@@ -1,4 +1,4 @@
-"""Our reading of a reply's calls, in the form of one of SGLang's tool call detectors."""
+"""Presents `CallReader` as one of SGLang's tool call detectors."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Parses a reply in the way that its route is about to, so that the last check can see the result.
+"""Parses a reply as its route is about to, so that `check.py` can see the result.
 
-A route's parsers cannot wait for anything. This reading runs one message ahead of theirs, and so
-can also have the sandbox decode the arguments that they will meet.
+A route's parsers are synchronous. This code runs one message ahead of them, so it can also await
+the sandbox, which decodes the arguments that they will need.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def new_reading(turn: Turn, is_stream: bool) -> Reading:
 
 
 class Reading:
-    """Of one choice."""
+    """The calls and the content that the parsers find in one choice of a reply."""
 
     def __init__(self, turn: Turn, contract: Contract, is_stream: bool) -> None:
         self.calls: list[Call] = []
@@ -69,7 +69,7 @@ class Reading:
 
 
 class _OwnReading(Reading):
-    """By our detector, in the same pieces as the route's."""
+    """Uses `CallDetector`, fed the same chunks as the route's."""
 
     def __init__(self, turn: Turn, contract: Contract, is_stream: bool) -> None:
         super().__init__(turn, contract, is_stream)
@@ -105,7 +105,7 @@ class _OwnReading(Reading):
 
 
 class _StockReading(Reading):
-    """By SGLang's detector, once, at the end."""
+    """Uses SGLang's detector, once, when the reply has finished."""
 
     _text = ""
 

@@ -216,4 +216,6 @@ SYNTAXES: dict[str, tuple[Syntax, ...]] = {
 """By the class of SGLang's detector. For any other, SGLang writes the grammar and reads calls."""
 
 FRAME_PROSE = {"GptOssDetector", "KimiK3Detector"}
-"""These families put free text between markers too. Where it is allowed, SGLang does that job."""
+"""These families put free text between markers too. Where it is allowed, SGLang writes their
+grammar and reads their calls.
+"""

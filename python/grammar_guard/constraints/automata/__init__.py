@@ -1,4 +1,4 @@
-"""Finite automata for nodes without a `Ref`. Each call draws on a `Budget` or raises `TooLarge`."""
+"""Finite automata for nodes without a `Ref`. A call raises `TooLarge` if its `Budget` runs out."""
 
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa, complement, difference, intersection

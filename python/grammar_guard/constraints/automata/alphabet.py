@@ -1,4 +1,4 @@
-"""Splits the characters into the few letters that some sets tell apart."""
+"""Splits the characters into *letters*: classes that none of the given sets tells apart."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """From an automaton back to a node, by removing its states one at a time.
 
-An automaton spells a count out state by state, and the engines want it as a count again. So an
+An automaton has a state for each round of `x{m,n}`, and the engines need the count back. So an
 edge's label is kept as a short sum of products, in which equal neighbours fold into one repeat.
 Every step keeps the language, and keeps each string to one parse.
 """

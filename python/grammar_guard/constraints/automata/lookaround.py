@@ -1,8 +1,8 @@
 """The automaton of a node with lookaround in it.
 
-A thread is a place in the node together with its debts: the lookaheads that it has passed and
-that the text has not yet settled. A debt is itself a set of threads, so lookaheads nest. Each
-lookbehind has threads of its own, started at every position.
+A *thread* is a position in the node together with its *open looks*: the lookaheads that it has
+passed and that the text has not yet decided. An open look is itself a set of threads, so lookaheads
+nest. Each lookbehind has threads of its own, its *tracker*, started at every position.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ class Look:
 Looks = Mapping[int, Look]
 """What each `Ref` stands for. A body names only looks with lower numbers."""
 
-_Threads = frozenset[tuple[int, "_Debts"]]
-_Debts = frozenset[tuple[bool, _Threads]]
+_Threads = frozenset[tuple[int, "_OpenLooks"]]
+_OpenLooks = frozenset[tuple[bool, _Threads]]
 _Trackers = dict[int, _Threads]
 _State = tuple[_Threads, tuple[_Threads, ...]]
 
-_CLEAR: _Debts = frozenset()
+_NONE_OPEN: _OpenLooks = frozenset()
 
 
 def looks_under(node: Node, looks: Looks) -> list[int]:
@@ -70,8 +70,8 @@ class _Machine:
     def __call__(self) -> Dfa:
         trackers: _Trackers = {}
         for number in self._behind:
-            trackers[number] = self._close([(self._starts[number], _CLEAR)], trackers)
-        start = (self._close([(self._start, _CLEAR)], trackers), tuple(trackers.values()))
+            trackers[number] = self._close([(self._starts[number], _NONE_OPEN)], trackers)
+        start = (self._close([(self._start, _NONE_OPEN)], trackers), tuple(trackers.values()))
         letters = self._nfa.alphabet.letters
         return explore(letters, start, self._step, lambda now: self._holds(now[0]), self._budget)
 
@@ -81,57 +81,61 @@ class _Machine:
             trackers: _Trackers = {}
             for number, threads in zip(self._behind, state[1], strict=True):
                 moved = self._move(threads, letter, trackers)
-                trackers[number] = self._close([*moved, (self._starts[number], _CLEAR)], trackers)
+                trackers[number] = self._close(
+                    [*moved, (self._starts[number], _NONE_OPEN)], trackers
+                )
             if threads := self._close(self._move(state[0], letter, trackers), trackers):
                 row[letter] = (threads, tuple(trackers.values()))
         return row
 
     def _move(
         self, threads: _Threads, letter: int, trackers: _Trackers
-    ) -> list[tuple[int, _Debts]]:
+    ) -> list[tuple[int, _OpenLooks]]:
         self._budget.spend(3 + len(threads))
         moved = []
-        for place, debts in threads:
+        for place, open_looks in threads:
             letters, target = self._nfa.reads.get(place, ((), 0))
             if letter not in letters:
                 continue
-            owed = [
+            advanced = [
                 (negated, self._close(self._move(inner, letter, trackers), trackers))
-                for negated, inner in debts
+                for negated, inner in open_looks
             ]
-            if (unsettled := self._settle(owed)) is not None:
+            if (unsettled := self._settle(advanced)) is not None:
                 moved.append((target, unsettled))
         return moved
 
-    def _close(self, threads: Iterable[tuple[int, _Debts]], trackers: _Trackers) -> _Threads:
+    def _close(self, threads: Iterable[tuple[int, _OpenLooks]], trackers: _Trackers) -> _Threads:
         self._budget.spend(4)
         pending = list(threads)
         seen = set(pending)
-        for place, debts in pending:
-            self._budget.spend(3 + len(debts))
-            onward = [(target, debts) for target in self._nfa.jumps[place]]
+        for place, open_looks in pending:
+            self._budget.spend(3 + len(open_looks))
+            onward = [(target, open_looks) for target in self._nfa.jumps[place]]
             if place in self._nfa.calls:
                 number, target = self._nfa.calls[place]
-                if (more := self._settle([self._debt(number, trackers)])) is not None:
-                    onward.append((target, debts | more))
+                if (more := self._settle([self._open_look(number, trackers)])) is not None:
+                    onward.append((target, open_looks | more))
             for thread in onward:
                 if thread not in seen:
                     seen.add(thread)
                     pending.append(thread)
         return frozenset(t for t in seen if t[0] in self._nfa.reads or t[0] == self._end)
 
-    def _debt(self, number: int, trackers: _Trackers) -> tuple[bool, _Threads]:
+    def _open_look(self, number: int, trackers: _Trackers) -> tuple[bool, _Threads]:
         look = self._looks[number]
         if not look.behind:
-            return look.negated, self._close([(self._starts[number], _CLEAR)], trackers)
-        ended = ((self._done, debts) for place, debts in trackers[number] if place == self._end)
+            return look.negated, self._close([(self._starts[number], _NONE_OPEN)], trackers)
+        ended = (
+            (self._done, open_looks) for place, open_looks in trackers[number] if place == self._end
+        )
         return look.negated, frozenset(ended)
 
-    def _settle(self, debts: list[tuple[bool, _Threads]]) -> _Debts | None:
-        """The debts that are still open, or None if one has failed."""
+    def _settle(self, open_looks: list[tuple[bool, _Threads]]) -> _OpenLooks | None:
+        """The looks that are still open, or None if one has failed."""
         unsettled = []
-        for negated, threads in debts:
-            if threads and (self._done, _CLEAR) not in threads:
+        for negated, threads in open_looks:
+            if threads and (self._done, _NONE_OPEN) not in threads:
                 unsettled.append((negated, threads))
             elif bool(threads) == negated:
                 return None
@@ -141,6 +145,6 @@ class _Machine:
         """Whether some thread has matched, if the text ends here."""
         return any(
             place in (self._end, self._done)
-            and all(self._holds(inner) != negated for negated, inner in debts)
-            for place, debts in threads
+            and all(self._holds(inner) != negated for negated, inner in open_looks)
+            for place, open_looks in threads
         )

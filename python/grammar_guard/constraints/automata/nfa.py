@@ -87,7 +87,7 @@ class Nfa:
                 self._ranks[state] = (family - offset, (*ranks, rank))
 
     def strongest(self, states: Iterable[int]) -> list[int]:
-        """Drops a state where its twin in another round of a repeat can match all that it can."""
+        """Drops a state if its copy in another round of a repeat can match all that it can."""
         kept = []
         families = defaultdict(list)
         for state in states:

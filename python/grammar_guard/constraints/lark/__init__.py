@@ -1,7 +1,7 @@
 """Reads a Lark grammar, with the extensions of xgrammar and llguidance.
 
-The text is respelt (spelling, leaves) for the `lark` package's loader (loading). Each terminal
-becomes a regex (terminals), and the rules join them (rules), with what is ignored before each.
+`spelling.py` and `leaves.py` rewrite the text for the `lark` package's loader (`loading.py`).
+`terminals.py` makes each terminal a regex. `rules.py` joins them, with `%ignore` before each.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _OPENING = re.compile(rf"(?:[\s\ufeff]|(?:\#|//)[^\r\n]*+)*+(?:%[a-z]|{HEAD.patt
 
 
 def is_lark(text: str) -> bool:
-    """With a `root` and no `start` it is more likely GBNF with a slip, and gets GBNF's error."""
+    """A text with `root` and no `start` is more likely mistyped GBNF, and gets GBNF's error."""
     return bool(_OPENING.match(text)) and ("start" in text or "root" not in text)
 
 

@@ -56,7 +56,7 @@ class Gaps:
         return next(gap for ranges, gap in self._others if holds(ranges, ord(character)))
 
     def split(self, terminal: Node) -> Iterator[tuple[Node, Node]]:
-        """Parts of a terminal, each after its gap. The empty text has none: gaps never add up."""
+        """Splits a terminal by the gap before it. An empty match gets no gap."""
         if self.last is EMPTY:
             yield EMPTY, terminal
             return

@@ -128,7 +128,7 @@ class _Rules:
         tokens, characters = (_budget(symbol, each) for each in ("max_tokens", "max_chars"))
         items, lazy = items_of(tree), self._regexes.of_lazy_rule(name)
         if lazy is not None:
-            # No match, its own or a rival's, may end before the text does.
+            # The text must end at its first match, and before a competing head matches.
             source: str | None = f"(?!(?:{self._rivals.get(name, lazy)})(?s:.)){lazy}"
         elif "lazy" in symbol.attributes and not self._heads.before_token(tree):
             cause = "a lazy rule holds only strings, regexes and terminals"

@@ -78,7 +78,7 @@ class Symbol:
 
 
 class Spelling:
-    """Of the grammar that starts at `start`. One inside `%lark { }` ends at its brace."""
+    """The rewritten grammar that starts at `start`. One inside `%lark { }` ends at its brace."""
 
     def __init__(self, text: str, settings: Settings, start: int = 0, depth: int = 0) -> None:
         self.text = text

@@ -18,7 +18,7 @@ _COUNTS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 
 
 def counts(tree: Any) -> tuple[int, int | None]:
-    """Of a repeat, or of `[ ]`."""
+    """The minimum and maximum of a repeat, or of `[ ]`."""
     if tree.data == "maybe":
         return 0, 1
     _, operator, *numbers = tree.children

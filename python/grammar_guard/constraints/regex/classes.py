@@ -1,4 +1,4 @@
-"""Which characters one item of a regex matches, where the readers of a reply may disagree."""
+"""Which characters one item of a regex matches, where Python and other dialects may disagree."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _ECMA_SPACE = union(
 
 @dataclass(frozen=True)
 class Dialect:
-    """A second reading beside Python's own. A reply must satisfy both."""
+    """A regex dialect that applies beside Python's. A reply must match in both."""
 
     classes: tuple[tuple[str, Ranges], ...] = ()
     line_ends: str = "\n"
@@ -59,7 +59,7 @@ PATTERN = Dialect(
 
 @lru_cache(maxsize=1024)
 def matched_by(code: Any, argument: Any, flags: int, dialect: Dialect, wide: bool) -> Ranges:
-    """What both readings match or, if `wide`, what either does."""
+    """What both dialects match or, if `wide`, what either does."""
     readings = [_reading(code, argument, flags, each) for each in (_PYTHON, dialect)]
     return union(*readings) if wide else reduce(intersect, readings)
 

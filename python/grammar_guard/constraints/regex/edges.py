@@ -1,4 +1,4 @@
-"""Settles the anchors and lookaround that a regex's shape alone decides. Counts stay counts."""
+"""Removes the anchors and lookaround that a regex's structure decides, and unrolls no repeat."""
 
 from __future__ import annotations
 

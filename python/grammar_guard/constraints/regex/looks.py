@@ -1,4 +1,4 @@
-"""Turns a node with lookaround into one without, exactly where the budget allows."""
+"""Removes lookaround (*looks*) from a node. Past the budget, the result matches a superset."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ class Resolver:
         return None
 
     def _counts_apart(self, node: Node, wanted: Dfa | None) -> Node:
-        """The counts without the looks, and the looks without the counts: often exact."""
+        """Intersects the node less its looks with the node less its counts. It is often exact."""
         rough = without_looks(node)
         with suppress(TooLarge):
             rough = self._all_of(rough, self._unfolded(walk.transform(node, _uncounted)))

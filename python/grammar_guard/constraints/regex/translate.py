@@ -1,7 +1,7 @@
 """From Python's parse tree to a node in which each `Ref` stands for a lookaround.
 
-Anchors and word boundaries become lookaround too. Inside a negative one every choice turns round:
-a class takes its widest meaning, and what cannot be written exactly matches less, not more.
+Anchors and word boundaries become lookaround too. Inside a negative one each approximation is
+reversed: a class takes its widest meaning, and inexact syntax matches less, not more.
 """
 
 from __future__ import annotations

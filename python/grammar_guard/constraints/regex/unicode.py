@@ -1,4 +1,4 @@
-"""Sets of characters, found by asking the matchers that define them."""
+"""Unicode character classes, computed by running `re` and `regex` over every code point."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """Reads a JSON schema, of any draft from 4 to 2020-12, into a grammar and a final check.
 
-The text becomes `Schema`s (document), these become unions of shapes (keywords, expansion, solver),
-and those become rules (writer). What no rule can say exactly is deferred to the check.
+`document.py` turns the text into `Schema`s. `keywords.py`, `expansion.py` and `solver.py` turn
+those into unions of shapes (see `shapes.py`), and `writer.py` writes the shapes as grammar rules. A
+keyword that no grammar can enforce exactly is *deferred* to the final check.
 """
 
 from __future__ import annotations

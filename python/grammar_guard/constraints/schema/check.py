@@ -79,7 +79,7 @@ def _checker(check: SchemaCheck) -> Checker:
 class Checker:
     """Validates against the schema as it was read, restated in draft 2020-12 as a flat list.
 
-    So the validator meets no `$id`, no outside reference, and no sloppiness that was let by. Nor
+    So the validator sees no `$id`, no outside reference and no mistake that was tolerated. Nor
     does it read a regex: `Patterns` decides each `pattern`, and `patternProperties` becomes
     `properties` for those of a reply's keys that match.
     """
@@ -187,7 +187,7 @@ class Checker:
 
 
 def _spellable(value: Any) -> Any:
-    """The validator takes no lone surrogate. No reply holds one, so it becomes what none will."""
+    """The validator rejects lone surrogates, so each becomes a text that no reply will hold."""
     if isinstance(value, str):
         if value.isascii():
             return value

@@ -1,4 +1,4 @@
-"""Lists the values of shapes that have few, to tell whether a set can reach its minimum size."""
+"""Lists the values of shapes that have few, to tell if `uniqueItems` can reach `minItems`."""
 
 from __future__ import annotations
 

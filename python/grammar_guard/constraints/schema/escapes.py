@@ -65,7 +65,7 @@ def _character(ranges: Ranges) -> Node:
 
 
 def _escape(ranges: Ranges) -> Node:
-    """Only an open character has every escape. Surrogates come in pairs or not at all."""
+    """Only an unrestricted character gets every escape. Surrogates come only in pairs."""
     letters = [letter for each, letter in _SHORT.items() if intersect(ranges, ranges_of(each))]
     wide = intersect(ranges, _BEYOND_ASCII)
     coded = intersect(ranges, _CONTROLS) + (wide if len(wide) <= limits.ESCAPED_RANGES else ())
@@ -114,7 +114,7 @@ def _trie(words: Sequence[str], start: int) -> tuple[Node, Node, Node]:
 
 
 def _within(stem: str) -> tuple[Node, Node]:
-    """The ways to leave a run of characters, and its proper prefixes. Halving keeps them flat."""
+    """The texts that first differ from `stem`, and its proper prefixes. Halving bounds depth."""
     if len(stem) > _LONGEST_CHAIN:
         half = len(stem) // 2
         head, (left, right) = spelt(stem[:half]), map(_within, (stem[:half], stem[half:]))

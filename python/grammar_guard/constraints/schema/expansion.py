@@ -35,7 +35,9 @@ _COMBINING = IN_PLACE.union(
 
 
 class Work:
-    """Counts steps. Past a first mark rules are left to the final check; past a second, refused."""
+    """Counts steps. Past `limits.EXACT_STEPS`, rules are left to the final check. Past
+    `max_grammar_nodes`, the schema is refused.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -266,7 +268,7 @@ def _under_condition(shape: Any) -> Any:
 
 
 def _as_test(shape: Shape) -> Shape:
-    """An `if` looks at some keys or items without claiming that there are no others."""
+    """An `if` tests some keys or items, and does not forbid others by listing them."""
     if isinstance(shape, String):
         return shape.bare()
     shape = _under_condition(shape).but(typed=False, unlikely=False)

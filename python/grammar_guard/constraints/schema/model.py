@@ -1,4 +1,4 @@
-"""One schema object, vetted, with its references resolved and its draft's spellings undone."""
+"""One schema object, validated, with its references resolved and its keywords in draft 2020-12."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Schema:
     origin: str = ""
     """For a negation that the guard made up, the user's rule that called for it."""
     options: Options = UNSTATED
-    """Its own, over those of the schemas on the way to it."""
+    """Its own options, which override those of the schemas on the way to it."""
     states_options: bool = False
 
     def in_place(self) -> Iterator[Schema]:
@@ -48,7 +48,7 @@ class Schema:
 
 
 Term = tuple[Schema, ...]
-"""All of these at once. With none, any value."""
+"""A *term*: schemas that a value must all satisfy, as in `allOf`. An empty one allows any value."""
 
 NO_VALUE: Term = (Schema("", {"enum": []}, flat=True),)
 
@@ -87,7 +87,7 @@ def joined(*terms: Term) -> Term:
 
 
 def term_of(schema: Schema) -> Term:
-    """Sees through bare references, so that all uses of a definition share its rules."""
+    """Follows a `$ref` with no siblings, so that all uses of a definition share its rules."""
     while len(schema.keywords) == 1 and "$ref" in schema.keywords and not schema.states_options:
         schema = schema.keywords["$ref"]
     if schema.keywords.get("enum") == []:

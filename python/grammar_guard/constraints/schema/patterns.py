@@ -35,7 +35,7 @@ class _Pattern(NamedTuple):
 class Patterns:
     def __init__(self, settings: Settings) -> None:
         self.overruled: set[str] = set()
-        """The pointers of the schemas whose `format` has given way to a pattern."""
+        """The pointers of the schemas whose `format` is ignored, since a `pattern` conflicts."""
         self._settings = settings
         self._known: dict[str, _Pattern] = {}
         self._conflicts: dict[tuple[Placed, tuple[Placed, ...]], bool] = {}
@@ -50,7 +50,7 @@ class Patterns:
         return matches(node, value) and (search is None or search.search(value) is not None)
 
     def settled(self, shape: String) -> String:
-        """A format is an annotation, so one that has no string in common with the patterns goes."""
+        """Drops each `format` that has no string in common with the patterns."""
         kept, patterns = [], tuple(each for each in shape.patterns if each.demanded)
         for name in shape.formats:
             if patterns and name.demanded and self._conflict(name, patterns):
@@ -120,7 +120,7 @@ def format_node(name: str) -> Node:
 
 @cached_for_node
 def sketch(node: Node) -> Node:
-    """Without a format's bounds on length, which make an automaton huge and rarely empty it."""
+    """The node less a format's length bounds, which make its automaton huge and rarely matter."""
 
     def unbounded(part: Node) -> Node:
         match part:

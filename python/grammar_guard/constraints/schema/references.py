@@ -97,7 +97,7 @@ class References:
         return Location(value, pointer, resource)
 
     def _index(self) -> None:
-        # Schemas under unknown keywords come last, so that their ids give way to real ones.
+        # Schemas under unknown keywords come last, so that their ids never hide a real schema's.
         pending: list[tuple[Any, _Path, Resource]] = [(self.root.value, None, self.root)]
         doubtful: list[tuple[Any, _Path, Resource]] = []
         while pending or doubtful:

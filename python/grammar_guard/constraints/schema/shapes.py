@@ -1,6 +1,6 @@
-"""The normal form of a schema: a union of shapes, each all the rules for one kind of value.
+"""A schema as a union of *shapes*. A shape is all the rules for one kind of value, such as strings.
 
-Subschemas stay unopened, as terms, so a recursive schema has a finite form.
+Subschemas are not expanded, but kept as terms (`model.Term`), so a recursive schema is finite.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Shape:
         return self
 
     def bare(self) -> Self:
-        """The same values, with no say in which of them are worth generating."""
+        """The same values, without the hints on which of them are worth generating."""
         return self.but(typed=False, unlikely=False)
 
 
@@ -174,7 +174,7 @@ class String(Scalar):
 @dataclass(frozen=True)
 class Container(Shape):
     options: Options = field(default=UNSTATED, compare=False)
-    """Those of its schema. With none, it has those of the value around it."""
+    """Its schema's options. If it states none, those of the enclosing value apply."""
 
     def _met(self, other: Any) -> dict[str, Any]:
         options = self.options if other.options is UNSTATED else other.options

@@ -39,7 +39,7 @@ class Solver:
         self._negations: dict[Term, Term] = {}
 
     def shapes(self, term: Term) -> list[Shape]:
-        """None of them has an exclusion left. There are none only if no value is valid."""
+        """The term's shapes, with `excluded` empty in each. No shape means no valid value."""
         if term not in self._solved:
             self._open.add(term)
             if len(term) == 1 and len(term[0].keywords) == 1 and "type" in term[0].keywords:
@@ -53,7 +53,7 @@ class Solver:
         return self._solved[term]
 
     def is_empty(self, term: Term) -> bool:
-        """True only if it is sure: it looks a few levels down."""
+        """False if in doubt: it looks only `limits.PROBE_DEPTH` levels down."""
         if NO_VALUE[0] in term:
             return True
         unsure = term in self._open or len(self._open) > limits.PROBE_DEPTH
@@ -92,7 +92,7 @@ class Solver:
         likely = [shape for shape in every if shape.typed or not shape.unlikely]
         # What users expect comes first, but must never make a schema that has values empty.
         for candidates in (map(self._closed, likely), likely, every):
-            shapes = [piece for shape in candidates for piece in self._carve(shape)]
+            shapes = [piece for shape in candidates for piece in self._apply_exclusions(shape)]
             if shapes:
                 return shapes
         return []
@@ -115,7 +115,7 @@ class Solver:
             return shape.but(high=most if shape.high is None else min(shape.high, most))
         return shape
 
-    def _carve(self, whole: Shape) -> list[Shape]:
+    def _apply_exclusions(self, whole: Shape) -> list[Shape]:
         done: list[Shape] = []
         pending = [start] if (start := self._tidy(whole)) else []
         while pending:

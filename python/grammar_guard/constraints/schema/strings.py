@@ -37,7 +37,7 @@ _SHORT = 256
 """Up to this `minLength`, trying the lengths is quicker than an automaton."""
 _length_bounds = cached_for_node(walk.length_bounds)
 
-# Where ECMA-262 and Python disagree on whether a pattern matches, a string neither matches nor not.
+# A string on which ECMA-262 and Python may disagree is left out of a negated pattern too.
 _CLASS_ESCAPE = re.compile(r"\\[wWdDsSbB]|\(\?[a-z]*i")
 _NOT_PLAIN_ASCII = seq(ANY_TEXT, chars(subtract(ALL, ((0x20, 0x7E),))), ANY_TEXT)
 _NOT_ONE_LINE = seq(ANY_TEXT, one_of("\n\r\u2028\u2029"), ANY_TEXT)
@@ -65,7 +65,7 @@ class Strings:
         return others if node == ANY_TEXT else both(encoded(node), others)
 
     def decoded(self, shape: String, pointer: str) -> tuple[Node, list[str]]:
-        """The shape's strings are the node's but for those listed, which never leaves none."""
+        """A node, and the strings to exclude from it. They never exclude all of its matches."""
         if shape.values is not None:
             return alt(*map(text, self.listed(shape))), []
         key = shape.but(typed=False, unlikely=False, loose=(), narrow=False)

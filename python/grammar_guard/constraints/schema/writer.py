@@ -1,4 +1,4 @@
-"""Writes schemas as rules of one grammar: a rule for each term, shared by all its uses."""
+"""Writes schemas as rules of one grammar: a rule for each `Term`, shared by all its uses."""
 
 from __future__ import annotations
 

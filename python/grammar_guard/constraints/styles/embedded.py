@@ -31,7 +31,7 @@ class Embedded:
     excludes: tuple[str, ...] = ()
     """What no string or key may hold, as it is written."""
     ends: tuple[str, ...] = ()
-    """Those of the tag around it. They end a string that has no quotes or markers of its own."""
+    """The enclosing tag's `end` strings. They end a string that has no quotes or markers."""
 
     @property
     def style(self) -> Style | None:
@@ -44,7 +44,7 @@ class Embedded:
         return document, Writer(json_style, settings, self.any_order, document.root.options)
 
     def root_shapes(self, document: Document, writer: Writer) -> list[Shape]:
-        """Without brackets, an object cannot be told from other values, so it is the only one."""
+        """In a style with no brackets, a schema that allows objects gets only objects."""
         shapes = writer.solver.shapes(term_of(document.root))
         if self.style is None or self.style.has_brackets:
             return shapes

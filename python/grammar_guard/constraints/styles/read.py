@@ -40,7 +40,7 @@ class ValueReader:
         document, self.writer = embedded.open(JsonStyle(), settings)
         keywords = {name for schema in document.schemas for name in schema.keywords}
         if {"format", "pattern"} <= keywords:
-            self.writer.grammar(document.root)  # Finds the formats that give way to a pattern.
+            self.writer.grammar(document.root)  # Fills `patterns.overruled`.
         self._checker = Checker(document, settings, frozenset(self.writer.patterns.overruled))
         self.embedded = embedded
         self.languages = languages

@@ -1,4 +1,4 @@
-"""Strings that stand as they are, with no escapes, up to a marker."""
+"""Raw strings: they have no escapes, and end at a marker."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def raw_string(shape: String, pointer: str, writer: Writer, stops: Markers, fram
         return content
     if not _may_hold(node, "\n"):
         return seq(FRAME, content, FRAME)
-    # A line break of the string's own, at either end, is only safe inside a whole frame.
+    # A string that starts or ends with a line break needs the extra one on both sides.
     inside = all_of(content, _NO_BREAK_AT_EITHER_END) if _has_inner(node) else NOTHING
     return alt(seq(FRAME, inside, FRAME), seq(_BREAK, content, _BREAK))
 

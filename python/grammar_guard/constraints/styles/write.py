@@ -161,7 +161,7 @@ class _Styled(Syntax):
         return self._element(*self._style.member, key, self._value(term))
 
     def bare(self, shapes: list[Shape], pointer: str, ends: Markers) -> Node:
-        """A root that is not an object. Nothing tells its type, and nothing frames it."""
+        """A root that is not an object. It has no `{type}` and no line breaks around it."""
         stops = self._stops if self._style.quote else (*self._stops, *ends)
         if None in self._languages:
             return self._language(None, stops, framed=False)
@@ -217,7 +217,7 @@ class _Styled(Syntax):
         return self._strings[key]
 
     def _language(self, key: str | None, stops: Markers, framed: bool) -> Node:
-        """Only a rule with no `Ref`, such as a regex or a terminal, can be kept from the stops."""
+        """Stops can be excluded only from a rule with no `Ref`, such as a regex or a terminal."""
         rules = (
             rule if walk.refs(rule) else excluding(rule, stops)
             for rule in self._languages[key].rules

@@ -1,4 +1,4 @@
-"""Vets a structural tag, and gives its format with nothing left implicit."""
+"""Validates a structural tag, and gives its format with nothing left implicit."""
 
 from __future__ import annotations
 

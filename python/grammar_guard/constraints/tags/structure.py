@@ -22,7 +22,7 @@ Name = int | str
 
 
 class _Ends(NamedTuple):
-    """Those of the nearest tag around a format. As in xgrammar, free text cannot hold them."""
+    """The `end`s of the nearest enclosing tag. As in xgrammar, free text cannot hold them."""
 
     texts: Markers = ()
     tokens: tuple[Name, ...] = ()

@@ -45,7 +45,7 @@ class Outcome:
     samples: list[str] = field(default_factory=list)
 
 
-class Rehearsal:
+class DryRun:
     def __init__(
         self,
         compiler: Compiler,
@@ -118,7 +118,7 @@ class Rehearsal:
         return "ok" if self._passes(prepared, text.encode()) else "failed"
 
     def _samples(self, constraint: Constraint, prepared: Prepared, wanted: int) -> Iterator[str]:
-        """A walk that runs on is steered to its end, as with `close_in_budget`."""
+        """Uses `close_in_budget` where it can, so that a long random walk still ends."""
         engines, compiled = self._compiler.engines, prepared.compiled
         with contextlib.suppress(GuardError):  # Only the automaton can close a reply.
             reading = read(constraint, self._style, self._settings)
