@@ -61,6 +61,18 @@ REPARSED_STRING: Final = 2000
 """Characters in a custom tool's JSON input, past which what masks enforced is not parsed again."""
 VALUE_READINGS: Final = 64
 """Readings of one value's text, as when `7` may be a string, that the final check tries."""
+DEFAULT_STEPS: Final = 200_000
+"""Steps of automata for a task that has no limit of its own here."""
+EXPRESSION_NODES: Final = 2000
+"""Size of the node that an automaton is turned back into, unless the caller gives another."""
+EXPRESSION_DEPTH: Final = 100
+"""Depth of that node."""
+EXPRESSION_TERMS: Final = 6
+"""Alternatives on one edge while that node is built. More are factored into one."""
+EXPRESSION_PERIOD: Final = 8
+"""Items in a sequence that is recognised as repeating there, as `x y` is in `x y x y`."""
+LOOKAROUND_COUNT: Final = 8
+"""The largest count that stays beside a lookaround whose exact automaton was too large."""
 
 # Schemas.
 LONGEST_COUNT: Final = 1_000_000
@@ -108,6 +120,14 @@ KEPT_NODE_SIZE: Final = 20_000
 """Size of a node whose results are kept."""
 KEPT_PATTERN_LENGTH: Final = 1000
 """Characters in a pattern that is kept."""
+NESTED_ITEMS: Final = 16
+"""Optional `prefixItems` that are written as nested options. A longer list is halved."""
+NESTED_CHARACTERS: Final = 16
+"""Characters of an excluded string that are written as nested choices. A longer run is halved."""
+TRIED_MIN_LENGTH: Final = 256
+"""The largest `minLength` for which lengths are tried directly, rather than by an automaton."""
+TRAILING_ZEROS: Final = 2
+"""Zeros that may follow the last significant digit of a `multipleOf`'s value, as in 1.50."""
 
 # The matcher.
 SPELLING_DEPTH: Final = 64
@@ -145,3 +165,21 @@ IDLE_WAIT_SECONDS: Final = 0.002
 """How long a scheduler with nothing to run waits for a compile or a check, in each turn."""
 MAX_TEMPERATURE: Final = 1e30
 """Above float32's range a temperature is infinite, and a masked logit divided by it is NaN."""
+
+# Error messages.
+SHOWN_POINTER_STEP: Final = 48
+"""Characters of one key of a JSON pointer that an error shows."""
+SHOWN_POINTER: Final = 200
+"""Characters of a whole JSON pointer that an error shows."""
+SHOWN_RULES: Final = 5
+"""Rules that a refusal under `mask_only` names."""
+
+# The CPU platform.
+CPU_KV_TOKENS: Final = 32_768
+"""Tokens in the KV pool, unless `--max-total-tokens` or `--mem-fraction-static` is given."""
+CPU_KV_SHARE: Final = 0.25
+"""The share of the free memory that the KV pool may take, unless one of those flags is given."""
+CPU_ATTENTION_SLOTS: Final = 1 << 15
+"""KV cache slots gathered for one attention call, unless a single request has more."""
+CPU_ONEDNN_ROWS: Final = 128
+"""Rows of a product that oneDNN computes. It keeps code for each shape, and prefill has many."""

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from grammar_guard import limits
 from grammar_guard.cpu import attention
 
 HEADS, KV_HEADS, SIZE, ROW = 4, 2, 8, 320
@@ -27,7 +28,7 @@ def naive(query, keys, values):
     ],
 )
 def test_matches_one_query_at_a_time(monkeypatch, counts, mask, own_slots, window, group_slots):
-    monkeypatch.setattr(attention, "_GROUP_SLOTS", group_slots)
+    monkeypatch.setattr(limits, "CPU_ATTENTION_SLOTS", group_slots)
     torch.manual_seed(0)
     table, requests = torch.randperm(8 * ROW).view(8, ROW).int(), torch.randperm(8)[:6]
     query = torch.randn(sum(counts), HEADS, SIZE)

@@ -23,7 +23,7 @@ def engines():
 
 
 def by_llguidance(rule):
-    return llg.LLGuidance(BYTES).compile(Plan("llguidance", "lark", f"start: {rule}"))
+    return llg.LLGuidance(BYTES).compile(Plan("llguidance", f"start: {rule}"))
 
 
 @pytest.mark.parametrize(

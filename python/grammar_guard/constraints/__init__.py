@@ -14,12 +14,12 @@ from grammar_guard.constraints.limits import max_node_depth, too_deep
 from grammar_guard.constraints.places import line_and_column
 from grammar_guard.constraints.prune import prune
 from grammar_guard.errors import Cause, GuardError, over_limit
+from grammar_guard.limits import SHOWN_RULES
 from grammar_guard.settings import Settings
 
 __all__ = ["read"]
 
 _FRAMES_PER_LEVEL = 12
-_MAX_RULES_NAMED = 5
 
 
 def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Reading:
@@ -36,9 +36,9 @@ def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Readin
     except RecursionError:
         raise too_deep(settings) from None
     if reading.deferred and (settings.mask_only or any(o.mask_only for o in reading.stated)):
-        rules = "; ".join(reading.deferred[:_MAX_RULES_NAMED])
-        if len(reading.deferred) > _MAX_RULES_NAMED:
-            rules += f"; and {len(reading.deferred) - _MAX_RULES_NAMED} more"
+        rules = "; ".join(reading.deferred[:SHOWN_RULES])
+        if len(reading.deferred) > SHOWN_RULES:
+            rules += f"; and {len(reading.deferred) - SHOWN_RULES} more"
         switch = "GRAMMAR_GUARD_MASK_ONLY" if settings.mask_only else "mask_only"
         raise GuardError(Cause.UNSUPPORTED, f"{switch} is on, and no mask can enforce: {rules}")
     closing = [o.close_in_budget for o in reading.stated if o.close_in_budget is not None]

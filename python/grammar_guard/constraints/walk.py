@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import is_
 from typing import TypeVar
@@ -42,16 +42,13 @@ def children(node: Node) -> tuple[Node, ...]:
     return node.options if isinstance(node, Alt) else (node.item,)
 
 
-def postorder(*roots: Node, skip: Container[int] = ()) -> Iterator[Node]:
-    """Each distinct object under the roots, after its children.
-
-    It does not follow a `Ref`, nor enter a node whose id is in `skip`.
-    """
+def postorder(*roots: Node) -> Iterator[Node]:
+    """Each distinct object under the roots, after its children. It does not follow a `Ref`."""
     seen: set[int] = set()
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         for child in stack[-1][1]:
-            if id(child) in seen or id(child) in skip:
+            if id(child) in seen:
                 continue
             seen.add(id(child))
             if below := children(child):
@@ -63,17 +60,13 @@ def postorder(*roots: Node, skip: Container[int] = ()) -> Iterator[Node]:
                 yield parent
 
 
-def fold_all(roots: Sequence[Node], combine: Callable[[Node, list[T]], T]) -> list[T]:
-    """For each root, `combine(node, its children's values)`."""
+def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
+    """The root's value, where a node's is `combine(node, its children's values)`."""
     values: dict[int, T] = {}
-    for node in postorder(*roots):
+    for node in postorder(root):
         below = children(node)
         values[id(node)] = combine(node, [values[id(child)] for child in below] if below else [])
-    return [values[id(root)] for root in roots]
-
-
-def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
-    return fold_all((root,), combine)[0]
+    return values[id(root)]
 
 
 def rebuild(node: Node, parts: Sequence[Node]) -> Node:

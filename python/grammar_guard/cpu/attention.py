@@ -16,8 +16,8 @@ import torch
 from sglang.srt.layers.attention.torch_native_backend import TorchNativeAttnBackend
 from torch.nn.functional import scaled_dot_product_attention
 
-_GROUP_SLOTS = 1 << 15
-"""Cache slots gathered for one call, unless a single request has more."""
+from grammar_guard import limits
+
 _SHORT_PREFIX = 127
 """Prefixes up to this length share a group. Longer ones go by powers of two, to bound padding."""
 
@@ -59,7 +59,9 @@ def plan(
 
     groups = []
     for (count, bits), indices in alike.items():
-        for members in torch.tensor(indices).split(max(1, _GROUP_SLOTS // (count + 2**bits))):
+        for members in torch.tensor(indices).split(
+            max(1, limits.CPU_ATTENTION_SLOTS // (count + 2**bits))
+        ):
             rows, lens, steps = (
                 requests[members, None],
                 prefixes[members, None],

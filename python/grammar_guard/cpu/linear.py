@@ -13,8 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from grammar_guard import limits
+
 _HAS_ONEDNN = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
-_MOST_ROWS = 128  # oneDNN generates and keeps code for each shape, and prefill has many.
 _FEWEST_FEATURES = 256  # Below this, its call costs more than it saves.
 
 
@@ -43,7 +44,7 @@ def _suits(x: Tensor, layer: Any) -> bool:
     return (
         _HAS_ONEDNN
         and x.ndim == 2
-        and 0 < x.shape[0] <= _MOST_ROWS
+        and 0 < x.shape[0] <= limits.CPU_ONEDNN_ROWS
         and x.shape[1] >= _FEWEST_FEATURES
         and hasattr(layer, "weight")
         and x.dtype == layer.weight.dtype == torch.float32

@@ -11,12 +11,10 @@ from typing import Any
 
 import torch
 
-from grammar_guard import hooks
+from grammar_guard import hooks, limits
 from grammar_guard.cpu import flags, linear, prompts, sampling, slots, trees
 from grammar_guard.hooks import Hook
 
-_POOL_TOKENS = 32_768
-_POOL_SHARE = 0.25
 _OPS = "sglang.kernels.ops.speculative"
 
 
@@ -81,8 +79,10 @@ def _size_pool(original: Callable[..., Any], configurator: Any, budget: int, **k
 
     given = get_server_args()._raw_input
     if given["max_total_tokens"] is None and given["mem_fraction_static"] is None:
-        budget = int(budget * _POOL_SHARE)
-        kwargs["cap_tokens"] = min(kwargs.get("cap_tokens") or _POOL_TOKENS, _POOL_TOKENS)
+        budget = int(budget * limits.CPU_KV_SHARE)
+        kwargs["cap_tokens"] = min(
+            kwargs.get("cap_tokens") or limits.CPU_KV_TOKENS, limits.CPU_KV_TOKENS
+        )
     return original(configurator, budget, **kwargs)
 
 

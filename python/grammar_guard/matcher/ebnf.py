@@ -77,7 +77,7 @@ class _Writer:
             self._add(name, options, ahead)
         source = "".join(self._lines)
         source += _JSON_RULE if _JSON_AHEAD in source else ""
-        return Plan("xgrammar", "ebnf", source, has_cycle=self._has_cycle)
+        return Plan("xgrammar", source, has_cycle=self._has_cycle)
 
     def _add(self, name: str, options: list[str], ahead: str) -> None:
         body = " | ".join([option or '""' for option in options]) or name

@@ -40,7 +40,6 @@ def plan_native(grammar: NativeGrammar, spellings: Spellings) -> Plan:
     source = f"{_PART.sub(visit, grammar.text)}\n{_EXACT_MASKS}"
     return Plan(
         "llguidance",
-        "lark",
         source,
         spelled_tokens=spellings.named_in(literals),
         token_terminals=frozenset(terminals),

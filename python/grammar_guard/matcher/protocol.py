@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from grammar_guard_kernel import matcher as kernel
 
 EngineName = Literal["automaton", "xgrammar", "llguidance"]
-Dialect = Literal["table", "ebnf", "lark"]
 
 Bitmask = NDArray[np.int32]
 """`[rows, words]`, contiguous. Bit `t % 32` of word `t // 32` is set where token `t` is allowed."""
@@ -24,7 +23,6 @@ class Plan:
     """A grammar in one engine's own language. A sandbox worker makes it for the scheduler."""
 
     engine: EngineName
-    dialect: Dialect
     source: str = ""
     table: bytes = b""
     """The automaton's table. The other engines get `source`."""

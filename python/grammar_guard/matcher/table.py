@@ -32,7 +32,6 @@ def plan_table(grammar: Grammar, spellings: Spellings, literals: Iterable[str] =
         writer.words[place:place] = [node.negated, len(ids), *ids]
     return Plan(
         "automaton",
-        "table",
         table=array("i", [len(writer.words), *writer.words]).tobytes() + writer.block,
         spelled_tokens=spelled,
         token_terminals=frozenset(named),

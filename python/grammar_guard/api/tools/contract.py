@@ -43,13 +43,13 @@ class Contract:
         """What the tool's arguments have to satisfy."""
         if name in self.strict:
             return self._declared(name)
-        return self._open(name, {"properties": {key: {} for key in self._properties(name)}})
+        return self._open({"properties": {key: {} for key in self._properties(name)}})
 
     def readings(self, name: str) -> list[Any]:
         """The schemas to read the arguments by, best first. In XML they tell `7` from `"7"`."""
         if name in self.strict:
             return [self.schema(name)]
-        return [self._open(name, self._declared(name)), self.schema(name)]
+        return [self._open(self._declared(name)), self.schema(name)]
 
     def _declared(self, name: str) -> Any:
         schema = self.parameters[name] or _NO_ARGUMENTS
@@ -57,7 +57,7 @@ class Contract:
             {"type": "object"} | schema if isinstance(schema, dict) else schema, tool=True
         )
 
-    def _open(self, name: str, schema: Any) -> Any:
+    def _open(self, schema: Any) -> Any:
         anything = {"type": "object", "required": [], "additionalProperties": True}
         schema = (schema if isinstance(schema, dict) else {}) | anything
         return marked(schema, tool=True, undeclared_keys=True)

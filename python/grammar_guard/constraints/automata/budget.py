@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from grammar_guard import limits
+
 
 class TooLarge(Exception):
     """The automaton or its expression outgrew the budget. Callers fall back on a cheaper way."""
@@ -10,7 +12,7 @@ class TooLarge(Exception):
 class Budget:
     """A step is a microsecond or two."""
 
-    def __init__(self, steps: int = 200_000, within: Budget | None = None) -> None:
+    def __init__(self, steps: int = limits.DEFAULT_STEPS, within: Budget | None = None) -> None:
         self._left = steps
         self._within = within
 

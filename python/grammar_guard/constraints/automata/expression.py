@@ -11,14 +11,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from grammar_guard import limits
 from grammar_guard.constraints import build, walk
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa
 from grammar_guard.constraints.ir import Node
 
-_MAX_TERMS = 6
-_MAX_PERIOD = 8
-_MAX_DEPTH = 100
 _START, _END = -1, -2
 
 
@@ -34,7 +32,7 @@ _Term = tuple[_Factor, ...]
 _Sum = tuple[_Term, ...]
 
 
-def to_node(dfa: Dfa, budget: Budget, max_size: int = 2000) -> Node:
+def to_node(dfa: Dfa, budget: Budget, max_size: int = limits.EXPRESSION_NODES) -> Node:
     """An unambiguous node of at most `max_size` nodes for the automaton's language."""
     if dfa.is_empty:
         return build.NOTHING
@@ -64,7 +62,7 @@ def to_node(dfa: Dfa, budget: Budget, max_size: int = 2000) -> Node:
                     sources[to][source] = None
 
     node = algebra.node(edges[_START][_END])
-    if walk.size(node) > max_size or walk.depth(node) > _MAX_DEPTH:
+    if walk.size(node) > max_size or walk.depth(node) > limits.EXPRESSION_DEPTH:
         raise TooLarge
     return node
 
@@ -96,7 +94,11 @@ class _Algebra:
                     break
             else:
                 terms.append(term)
-        return tuple(terms) if len(terms) <= _MAX_TERMS else (self._factored(tuple(terms)),)
+        return (
+            tuple(terms)
+            if len(terms) <= limits.EXPRESSION_TERMS
+            else (self._factored(tuple(terms)),)
+        )
 
     def node(self, terms: _Sum) -> Node:
         root = self._number((self._factored(terms),))
@@ -141,7 +143,7 @@ class _Algebra:
             (part, low, high), other = term[:2]
             most = None if high is None or other.high is None else high + other.high
             return self._rolled((_Factor(part, low + other.low, most), *term[2:]))
-        for period in range(1, min(_MAX_PERIOD + 1, len(term))):
+        for period in range(1, min(limits.EXPRESSION_PERIOD + 1, len(term))):
             part, low, high = term[period]
             if term[:period] == self._body(term[period]):
                 more = _Factor(part, low + 1, None if high is None else high + 1)

@@ -21,8 +21,6 @@ from grammar_guard.constraints.ir import Alt, Both, Node, Ref, Repeat, Seq
 from grammar_guard.constraints.regex.edges import decide
 from grammar_guard.constraints.regex.translate import without_looks
 
-_SHORT_COUNT = 8
-
 
 class Resolver:
     """Each node that it is given matches the whole text."""
@@ -131,6 +129,6 @@ def _conjuncts(node: Node) -> tuple[Node, ...]:
 
 
 def _uncounted(node: Node) -> Node:
-    if isinstance(node, Repeat) and (node.high or node.low) > _SHORT_COUNT:
+    if isinstance(node, Repeat) and (node.high or node.low) > limits.LOOKAROUND_COUNT:
         return repeat(node.item, min(node.low, 1))
     return node

@@ -29,7 +29,6 @@ from grammar_guard.constraints.schema.source import place
 if TYPE_CHECKING:
     from grammar_guard.constraints.schema.writer import Writer
 
-_LONGEST_NESTING = 16
 
 Moves = Callable[[Any], list[tuple[Term, Hashable]]]
 
@@ -74,7 +73,7 @@ def _in_order(shape: Array, high: int | None, writer: Writer) -> Node:
 
 
 def _any_prefix(items: list[Node], writer: Writer) -> Node:
-    if len(items) > _LONGEST_NESTING:
+    if len(items) > limits.NESTED_ITEMS:
         half = len(items) // 2
         whole = seq(*items[: half + 1], _any_prefix(items[half + 1 :], writer))
         return writer.rules.add(alt(_any_prefix(items[:half], writer), whole))

@@ -115,7 +115,7 @@ def _trie(words: Sequence[str], start: int) -> tuple[Node, Node, Node]:
 
 def _within(stem: str) -> tuple[Node, Node]:
     """The texts that first differ from `stem`, and its proper prefixes. Halving bounds depth."""
-    if len(stem) > _LONGEST_CHAIN:
+    if len(stem) > limits.NESTED_CHARACTERS:
         half = len(stem) // 2
         head, (left, right) = spelt(stem[:half]), map(_within, (stem[:half], stem[half:]))
         return alt(left[0], seq(head, right[0])), alt(left[1], seq(head, right[1]))
@@ -124,9 +124,6 @@ def _within(stem: str) -> tuple[Node, Node]:
         letter = spelt(each)
         leaves, prefixes = alt(_raw_but(each), seq(letter, leaves)), optional(seq(letter, prefixes))
     return leaves, prefixes
-
-
-_LONGEST_CHAIN = 16
 
 
 @lru_cache(maxsize=1024)

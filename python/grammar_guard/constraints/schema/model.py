@@ -32,15 +32,8 @@ class Schema:
 
     def in_place(self) -> Iterator[Schema]:
         """The subschemas that apply to the same value."""
-        return self._under(IN_PLACE)
-
-    def nested(self) -> Iterator[Schema]:
-        """The subschemas that apply to members, keys and items."""
-        return self._under(NESTED)
-
-    def _under(self, names: frozenset[str]) -> Iterator[Schema]:
         for name, value in self.keywords.items():
-            if name in names:
+            if name in IN_PLACE:
                 if isinstance(value, Schema):
                     yield value
                 else:

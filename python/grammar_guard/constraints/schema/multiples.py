@@ -29,10 +29,8 @@ from grammar_guard.constraints.schema.shapes import Numeric
 
 _EXACT_DIGITS = 15
 """A numeral of this many digits survives being parsed into a double."""
-_PADDING = 2
-"""Zeros that may follow the last digit that counts, as in 1.50."""
 _POINT = text(".")
-_ZEROS = repeat(text("0"), 1, _PADDING)
+_ZEROS = repeat(text("0"), 1, limits.TRAILING_ZEROS)
 _digit_set = cache(one_of)
 
 
@@ -112,7 +110,7 @@ def _numeral(scaled: int, places: int, integer: bool) -> Node:
     fraction = fraction.rstrip("0")
     if integer or (not fraction and len(whole) > _EXACT_DIGITS):
         return text(whole)
-    zeros = repeat(text("0"), 0 if fraction else 1, places - len(fraction) + _PADDING)
+    zeros = repeat(text("0"), 0 if fraction else 1, places - len(fraction) + limits.TRAILING_ZEROS)
     point = seq(text(f".{fraction}"), zeros)
     return seq(text(whole), point if fraction else optional(point))
 

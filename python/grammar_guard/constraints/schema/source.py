@@ -6,11 +6,9 @@ import json
 from decimal import Decimal
 from typing import Any, NoReturn
 
+from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
-
-_LONGEST_STEP = 48
-_LONGEST_POINTER = 200
 
 
 def load(text: str, what: str, settings: Settings) -> Any:
@@ -41,11 +39,12 @@ def child(pointer: str, step: str | int) -> str:
 def shown(pointer: str) -> str:
     """A pointer fit for a message: short and printable, whatever names the user chose."""
     steps = (
-        s if len(s) <= _LONGEST_STEP else s[:_LONGEST_STEP] + "..." for s in pointer.split("/")
+        s if len(s) <= limits.SHOWN_POINTER_STEP else s[: limits.SHOWN_POINTER_STEP] + "..."
+        for s in pointer.split("/")
     )
     text = "/".join(steps)
-    if len(text) > _LONGEST_POINTER:
-        text = f"{text[: _LONGEST_POINTER // 2]}...{text[-_LONGEST_POINTER // 2 :]}"
+    if len(text) > limits.SHOWN_POINTER:
+        text = f"{text[: limits.SHOWN_POINTER // 2]}...{text[-limits.SHOWN_POINTER // 2 :]}"
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or "the root"
 
 

@@ -33,8 +33,6 @@ from grammar_guard.constraints.schema.reuse import cached_for_node
 from grammar_guard.constraints.schema.shapes import String
 from grammar_guard.constraints.schema.source import place
 
-_SHORT = 256
-"""Up to this `minLength`, trying the lengths is quicker than an automaton."""
 _length_bounds = cached_for_node(walk.length_bounds)
 
 # A string on which ECMA-262 and Python may disagree is left out of a negated pattern too.
@@ -193,7 +191,7 @@ def _reaches(node: Node, low: int, high: int | None) -> bool:
     shortest, longest = _length_bounds(node)
     if low <= shortest or high is None or (longest is not None and longest <= high):
         return True
-    return low <= _SHORT and has_length(plain, low, min(high, low + 4))
+    return low <= limits.TRIED_MIN_LENGTH and has_length(plain, low, min(high, low + 4))
 
 
 def _fitted(node: Node, low: int, high: int | None) -> Node | None:
@@ -213,10 +211,10 @@ def _fitted(node: Node, low: int, high: int | None) -> Node | None:
     if not isinstance(run, Repeat) or walk.length_bounds(run.item) != (1, 1):
         return None
     fixed = shortest - run.low
-    limits = [
+    highs = [
         each for each in (run.high, None if high is None else high - fixed) if each is not None
     ]
-    counted = repeat(run.item, max(run.low, low - fixed), min(limits, default=None))
+    counted = repeat(run.item, max(run.low, low - fixed), min(highs, default=None))
     return seq(*items[:index], counted, *items[index + 1 :])
 
 
