@@ -9,9 +9,9 @@ import weakref
 import psutil
 import pytest
 
+from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.sandbox import pool
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
@@ -58,7 +58,7 @@ def eventually(condition):
 )
 def test_a_worker_that_overruns_or_dies_is_replaced(compiler, fault, limit, monkeypatch):
     if fault == "HANG":
-        monkeypatch.setattr(pool, "_GRACE_SECONDS", 0)
+        monkeypatch.setattr(limits, "HUNG_WORKER_SECONDS", 0)
     with pytest.raises(GuardError, match=limit) as refusal:
         submit(compiler, f"WORKER_{fault}").result(60)
     assert refusal.value.cause.status == 400
