@@ -10,6 +10,7 @@ import pytest
 from support.client import all_at_once, assert_valid, generate, metric, neighbour
 
 pytestmark = pytest.mark.server("overlap", "grammar-tp2", "0.5.23")
+EIGHT_OS = "61393"  # The id of `oooooooo`.
 
 
 def fresh(regex):
@@ -83,12 +84,21 @@ def test_identical_constraints_compile_once(server):
     assert metric(server, "grammar_guard_requests_total", kind="regex") == requests + 6
 
 
-def test_one_batch_holds_both_engines(server):
-    both = [fresh("[a-c]{4}"), {"regex": ".{30,100}", "temperature": 0}]
-    before = metric(server, "grammar_guard_requests_total", engine="automaton")
-    for reply, params in zip(all_at_once(lambda p: generate(server, p), both), both, strict=True):
-        assert_valid(reply, params)
-    assert metric(server, "grammar_guard_requests_total", engine="automaton") == before + 1
+@pytest.mark.server("overlap", "0.5.23")
+def test_one_batch_holds_every_engine(server):
+    grammars = {
+        "automaton": 'start: /[a-c]{4}/ "!"',
+        "xgrammar": 'start: word "!"\nword[max_tokens=3]: /[a-c]+/',
+        "llguidance": 'start: WORD "!"\nWORD: /[a-c]{4}/ & ~/aaaa/',
+    }
+
+    def counts():
+        return [metric(server, "grammar_guard_requests_total", engine=name) for name in grammars]
+
+    before, every = counts(), [{"ebnf": text, "temperature": 0} for text in grammars.values()]
+    for reply, params in zip(all_at_once(lambda p: generate(server, p), every), every, strict=True):
+        assert_valid(reply, params, "[a-c]+!")
+    assert counts() == [count + 1 for count in before]
     assert metric(server, "grammar_guard_mask_seconds_count") > 0
 
 
@@ -99,7 +109,8 @@ def test_a_long_chain_of_references_is_refused(server):
 
 
 def test_masks_that_grow_dearer_end_their_own_request(server):
-    grammar = 'root ::= "o" root root root "o" | "o" | ""'
+    grammar = 'root ::= root root root | root root | "o" root "o" | "o"'
+    params = {"ebnf": grammar, "max_new_tokens": 600, "logit_bias": {EIGHT_OS: 100}}
     with neighbour(server):
-        reply = generate(server, {"ebnf": grammar, "max_new_tokens": 300, "ignore_eos": True})
+        reply = generate(server, params | {"ignore_eos": True})
     assert reply.status == 400 and "match_budget" in reply.error, reply

@@ -58,7 +58,9 @@ class Engines:
         """Depends only on the reading, the vocabulary and the settings, so ranks agree."""
         form = reading.form
         if reading.close_in_budget and (reading.is_capped or isinstance(form, NativeGrammar)):
-            detail = "close_in_budget does not work with a grammar that only an engine can run"
+            detail = (
+                "close_in_budget does not work with a grammar that needs xgrammar or llguidance"
+            )
             raise GuardError(Cause.UNSUPPORTED, detail)
         if isinstance(form, NativeGrammar):
             return plan_native(form, self._spellings)

@@ -18,8 +18,9 @@ constexpr bool kIsFuzzing = false;
 constexpr int64_t kWorkPerCall = kIsFuzzing ? 50'000 : 2'000'000;
 // Further steps, for each token, to rebuild a request's position after its states were evicted.
 constexpr int64_t kWorkPerReplayedToken = 400;
-// Levels of recursion in merging parser stacks. Past this the request fails with `match_budget`.
-constexpr int kRecursion = 400;
+// Levels of recursion in merging parser stacks, about 1 MB of the stack. Past this the request
+// fails with `match_budget`.
+constexpr int kRecursion = 2'000;
 // Intersections inside intersections. A table with more is refused.
 constexpr int kIntersectionDepth = 64;
 // States searched to prove that an intersection or a set can still be finished. Past this it is
