@@ -12,7 +12,7 @@ from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.parser.template_manager import TemplateManager
-from sglang.srt.runtime_context import get_context
+from sglang.srt.runtime_context import get_context, get_serving
 
 from grammar_guard import hooks
 from grammar_guard.api.tools import check
@@ -80,10 +80,13 @@ class Route:
             self._backend = GuardReasoner(self._backend, parser, self.tokenizer, False)
         self.text = ""
         """What the model wrote last."""
+        self.events = []
+        """The chunks of the last stream."""
 
     def ask(self, body, rng, writes="", thinks=False, stream=False):
-        """The model follows `writes`, in any spelling, for as long as the masks let it."""
-        self._rng, self._writes = rng, writes.encode()
+        """The model follows `writes` while the masks let it: a text, or a list of token texts."""
+        self._rng = rng
+        self._writes = [each.encode() for each in ([writes] if isinstance(writes, str) else writes)]
         self._serving._get_reasoning_from_request = lambda _: thinks
         usual = {"messages": [{"role": "user", "content": ""}], "input_ids": [0], "stream": stream}
         return asyncio.run(self._ask(ChatCompletionRequest(**usual | body)))
@@ -92,6 +95,7 @@ class Route:
         response = await self._serving.handle_request(request, None)
         if hasattr(response, "body_iterator"):
             events = [json.loads(line[6:]) async for line in response.body_iterator if "{" in line]
+            self.events = events
             return read_events(CHAT, events)
         if hasattr(response, "status_code"):
             return Received(error=response.body.decode(), status=response.status_code)
@@ -107,12 +111,20 @@ class Route:
         tokens, finish = self._walk(self._matcher(request))
         self.text = self.tokenizer.decode(tokens)
         meta = {"id": "walk", "prompt_tokens": 1, "completion_tokens": 1, "weight_version": "0"}
-        length = 0
+        length = sent = 0
         while request.stream and (length := length + self._rng.choice([1, 1, 5])) < len(tokens):
-            text = self.tokenizer.decode(tokens[:length])
-            yield {"text": text, "meta_info": meta | {"finish_reason": None}}
-        reason = {"type": finish, "matched": END}
-        yield {"text": self.text, "meta_info": meta | {"finish_reason": reason}}
+            yield self._message(tokens[sent:length], meta, None)
+            sent = length if get_serving().incremental_streaming_output else 0
+        yield self._message(tokens[sent:], meta, {"type": finish, "matched": END})
+
+    def _message(self, tokens, meta, reason):
+        logprobs = [(0.0, token, self.tokenizer.decode([token])) for token in tokens]
+        meta = meta | {
+            "finish_reason": reason,
+            "output_token_logprobs": logprobs,
+            "output_token_logprobs_length": len(tokens),
+        }
+        return {"text": self.tokenizer.decode(tokens), "output_ids": tokens, "meta_info": meta}
 
     def _matcher(self, request):
         params, kinds = request.sampling_params, ("json_schema", "regex", "structural_tag")
@@ -124,12 +136,20 @@ class Route:
         return matcher if wrap is answer else reasoning_matcher(wrap, VOCAB, VOCAB.end_ids)
 
     def _walk(self, matcher):
-        tokens, rest, rng = [], self._writes, self._rng
+        tokens, rng, (rest, *later) = [], self._rng, self._writes
         while len(tokens) < _LONGEST_WALK:
             options, is_complete = allowed(matcher, VOCAB)
             options = sorted(token for token in options if token < END)
+            rest = rest or (later.pop(0) if later else b"")
             scripted = [token for token in options if rest.startswith(VOCAB.pieces[token])]
-            if not scripted and is_complete and (self._writes or not options or rng.random() < 0.8):
+            scripted = [
+                token for token in scripted if rest == VOCAB.pieces[token] and later
+            ] or scripted
+            if (
+                not scripted
+                and is_complete
+                and (any(self._writes) or not options or rng.random() < 0.8)
+            ):
                 return tokens, "stop"
             token = rng.choices(scripted or options, map(_weight, scripted or options))[0]
             rest = rest[len(VOCAB.pieces[token]) :] if scripted else b""

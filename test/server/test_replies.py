@@ -147,7 +147,7 @@ def test_values_arrive_as_the_model_wrote_them(server, stream):
     [
         (["hm <", "/", "th", "ink", ">", '{"tip": "a"}'], '{"tip": "a"}'),
         (["hm</think", '>{"', 'tip": "a"}'], '{"tip": "a"}'),
-        (["hm</think", ">\n\n", '{"tip": "</think>"}'], '\n\n{"tip": "</think>"}'),
+        (["hm</think", ">\n\n", '{"tip": "</think>"}'], '{"tip": "</think>"}'),
     ],
     ids=["spelt", "tail", "whitespace"],
 )

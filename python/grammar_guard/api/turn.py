@@ -6,6 +6,7 @@ tools and with its sampling parameters.
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -127,6 +128,22 @@ def start_serving(original: Callable[..., None], serving: Any, *args: Any, **kwa
     if _is_guarded(serving) and not serving.tool_call_parser:
         FunctionCallParser.ToolCallParserEnum[NO_PARSER] = NoToolParser
         serving.tool_call_parser = NO_PARSER
+
+
+def stream_chat(
+    original: Callable[..., Any],
+    serving: Any,
+    adapted: Any,
+    request: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """A reply with no contract is streamed as if `start_serving` had set no parser."""
+    turn = turn_of(request)
+    if serving.tool_call_parser == NO_PARSER and not (turn and turn.contract):
+        serving = copy.copy(serving)
+        serving.tool_call_parser = None
+    return original(serving, adapted, request, *args, **kwargs)
 
 
 def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -> list[Any]:

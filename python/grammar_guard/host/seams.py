@@ -210,12 +210,22 @@ def tools() -> list[Hook]:
         Hook(
             f"{srt}.entrypoints.http_server.ORJSONRequest.json",
             request.read_body,
-            "`allowed_tools` fails validation.",
+            "`allowed_tools` fails validation, and a long integer in a tool is rounded.",
+        ),
+        Hook(
+            f"{srt}.entrypoints.openai.protocol.ResponsesResponse.from_request",
+            request.echo_tools,
+            "A reply cannot repeat a tool's long integer.",
         ),
         Hook(
             f"{chat}.__init__",
             turn.start_serving,
             "Without a tool parser, a forced call is returned as content.",
+        ),
+        Hook(
+            f"{chat}._generate_chat_stream",
+            turn.stream_chat,
+            "With any tool parser, a plain stream has extra chunks for logprobs.",
         ),
         Hook(
             f"{chat}._validate_request",

@@ -18,9 +18,11 @@ class Decode:
 
     format: dict[str, Any]
     text: str
+    is_loose: bool = False
+    """Whether a value that breaks the schema will do, where the text has no valid reading."""
 
     def __call__(self, context: WorkerContext) -> str:
-        for value, end in read_value(self.format, self.text, 0, context.settings):
+        for value, end in read_value(self.format, self.text, 0, context.settings, self.is_loose):
             if end == len(self.text):
                 return value
         raise GuardError(Cause.FINAL_CHECK, f"it is not one {self.format['style']} value")

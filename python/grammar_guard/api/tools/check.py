@@ -6,11 +6,12 @@ import contextlib
 import functools
 import logging
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from typing import Any
 
 from sglang.srt.runtime_context import get_observability
 
+from grammar_guard.api.blank import Messages, may_have_blank, without_blank
 from grammar_guard.api.tools import schemas, workers
 from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.reading import Reading, new_reading
@@ -20,8 +21,6 @@ from grammar_guard.errors import Cause, GuardError
 from grammar_guard.metrics import Metrics
 
 logger = logging.getLogger("grammar_guard")
-
-Messages = AsyncGenerator[Any, None]
 
 
 def generate_request(
@@ -33,6 +32,8 @@ def generate_request(
     request.sampling_params, turn = dict(params), params.turn
     request.require_reasoning = turn.decide_thinking(request.require_reasoning)
     messages = original(manager, request, *args, **kwargs)
+    if may_have_blank(turn):
+        messages = without_blank(turn, messages, request.stream)
     if turn.contract is None and not turn.doubtful_tools:
         return messages
     return _checked(turn, messages, request.stream)

@@ -46,7 +46,7 @@ class Contract:
         return self._open({"properties": {key: {} for key in self._properties(name)}})
 
     def readings(self, name: str) -> list[Any]:
-        """The schemas to read the arguments by, best first. In XML they tell `7` from `"7"`."""
+        """The schemas that tell `7` from `"7"` in XML. A second serves if the first is refused."""
         if name in self.strict:
             return [self.schema(name)]
         return [self._open(self._declared(name)), self.schema(name)]

@@ -13,7 +13,6 @@ from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.syntax import NAME_ENDS, Syntax
 
 _NAME = rf"(?P<name>[^{NAME_ENDS}]+?)(?=\s*[{NAME_ENDS}]|:[0-9])"
-_BLANK = r"\n{0,2}"
 
 
 class Arguments(NamedTuple):
@@ -98,7 +97,8 @@ class CallReader:
 
     def _find_head(self, syntax: Syntax) -> regex.Match[str] | None:
         """The start of the next block, or what may yet become one."""
-        pattern = _pattern(syntax, syntax.opening + syntax.begin, _BLANK)
+        blank = r"\n{0,2}" if self._contract.allows_prose else r"\s*"
+        pattern = _pattern(syntax, syntax.opening + syntax.begin, blank)
         find = pattern.search if self._contract.allows_prose else pattern.match
         at = 0
         while head := find(self._buffer, at, partial=True):
@@ -110,7 +110,7 @@ class CallReader:
         return None
 
     def _start_answer(self) -> bool:
-        text = self._buffer.lstrip("\n")
+        text = self._buffer.lstrip()
         for marker in filter(None, (syntax.before_answer for syntax in self._syntaxes)):
             if marker.startswith(text) and marker != text and not self._is_last:
                 return False

@@ -63,6 +63,9 @@ class Reading:
     def _settle(self, calls: list[tuple[str, str]], content: str, reason: FinishReason) -> None:
         """SGLang's parsers may deliver the start of a call that the token limit cut off."""
         self.calls = [Call(name, [text], reason["type"] == "stop") for name, text in calls]
+        self._set_content(content)
+
+    def _set_content(self, content: str) -> None:
         turn = self._turn
         has_thinking = turn.thinks and not turn.separates_reasoning
         self.content = None if turn.continues_message or has_thinking else content
@@ -74,6 +77,7 @@ class _OwnReading(Reading):
     def __init__(self, turn: Turn, contract: Contract, is_stream: bool) -> None:
         super().__init__(turn, contract, is_stream)
         self._reasoning, self._length = self._reasoning_parser(), 0
+        self._content: list[str] = []
         name = turn.serving.tool_call_parser
         self._detector = FunctionCallParser(turn.tools, name, tokenizer=turn.tokenizer).detector
 
@@ -88,17 +92,21 @@ class _OwnReading(Reading):
             text += self._reasoning.parse_stream_end()[1] if is_last else ""
         while True:
             try:
-                self._detector.read(text, is_last, self._is_stream)
+                pieces = self._detector.read(text, is_last, self._is_stream)
                 self.calls = self._detector.calls
+                self._content += [piece.text for piece in pieces if piece.call is None]
+                if is_last:
+                    self._set_content("".join(self._content))
                 return
             except NotDecoded as missing:
                 self._turn.decoded[hash(missing.arguments)] = await self._decode(missing.arguments)
                 text = ""
 
     async def _decode(self, arguments: Arguments) -> str | None:
+        is_loose = arguments.name not in self._contract.strict
         for schema in self._contract.readings(arguments.name):
             try:
-                return await workers.decode(schema, arguments.style, arguments.text)
+                return await workers.decode(schema, arguments.style, arguments.text, is_loose)
             except GuardError as error:
                 self.last_fault = error
         return None

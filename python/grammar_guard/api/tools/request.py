@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -20,13 +21,34 @@ _ALLOWED_TOOLS = "grammar_guard_allowed_tools"
 
 
 async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) -> Any:
-    """Gives a chat request's `allowed_tools` a form that SGLang's validation lets through."""
+    """Keeps the tools' integers exact, and lets a chat request's `allowed_tools` be validated."""
     body = await original(http_request)
+    # SGLang has an integer beyond 64 bits as a float, and such a float is written with an exponent.
+    with contextlib.suppress(RecursionError):  # Such a schema is refused later.
+        if any("e+" in json.dumps(holder["tools"]) for holder in _tool_holders(body)):
+            exact = _tool_holders(json.loads(await http_request.body()))
+            for holder, exact_holder in zip(_tool_holders(body), exact, strict=False):
+                holder["tools"] = exact_holder["tools"]
     if isinstance(body, dict) and "messages" in body and _is_allowed_tools(body.get("tool_choice")):
         mode, tools = _mode_and_tools(body["tool_choice"])
         if mode in _MODES and isinstance(custom := body.get("custom_params") or {}, dict):
             body |= {"tool_choice": mode, "custom_params": custom | {_ALLOWED_TOOLS: tools}}
     return body
+
+
+def echo_tools(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A reply on `/v1/responses` repeats the tools, in JSON that has no integer beyond 64 bits."""
+
+    def rounded(numeral: str) -> float:
+        return int(numeral) if -(2**63) <= int(numeral) < 2**64 else float(numeral)
+
+    def echo(tool: Any) -> Any:
+        schemas = json.dumps(tool.model_dump(include={"parameters", "tools"}))
+        return tool.model_copy(update=json.loads(schemas, parse_int=rounded))
+
+    response = original(*args, **kwargs)
+    response.tools = [echo(tool) for tool in response.tools]
+    return response
 
 
 def refuse_strict_under_harmony(
@@ -105,6 +127,13 @@ def contract_of(
 def refusal(detail: str, cause: Cause = Cause.INVALID_CONSTRAINT) -> ValueError:
     """Each of SGLang's routes turns a `ValueError` into a 400."""
     return ValueError(GuardError(cause, detail).message("tools"))
+
+
+def _tool_holders(body: Any) -> list[dict[str, Any]]:
+    """A message may have tools as well."""
+    items = body.get("messages") if isinstance(body, dict) else None
+    holders = [body, *(items if isinstance(items, list) else ())]
+    return [each for each in holders if isinstance(each, dict) and "tools" in each]
 
 
 def _is_allowed_tools(choice: Any) -> bool:

@@ -63,6 +63,12 @@ class ValueReader:
         except RecursionError:
             yield GuardError(Cause.FINAL_CHECK, "the reply is nested too deeply to be checked"), at
 
+    def find_loosely(self, reply: str, at: int) -> Readings:
+        """Readings that may break the schema. A value keeps its declared type if its text fits."""
+        if (style := self.embedded.style) is None:
+            return _json_at(reply, at)
+        return _Loose(self, style, reply).root(self._shapes, at)
+
     def _fault(self, json_text: str) -> GuardError | None:
         value = DECODER.decode(json_text)
         try:
@@ -277,6 +283,26 @@ class _Styled:
         for character, entity in reversed(list(self._style.escapes.items())):
             key = key.replace(entity, character)
         return key
+
+
+class _Loose(_Styled):
+    """Tries each value by its shapes, then by their kinds alone, and then as anything."""
+
+    def _value(
+        self,
+        shapes: list[Shape],
+        label: str,
+        at: int,
+        closing: str | None,
+        language: FinalCheck | None = None,
+    ) -> Readings:
+        yield from super()._value(shapes, label, at, closing)
+        declared, anything = by_kind(shapes), by_kind(self._solver.shapes(()))
+        for kind in sorted(KINDS, key=lambda kind: kind not in declared):
+            for value, end in super()._value(anything[kind], label, at, closing):
+                word = value.strip('"').strip().lower()
+                is_boolean = "boolean" in declared and word in ("true", "false")
+                yield word if is_boolean else value, end
 
 
 def _fits(shape: Any, text: str) -> bool:

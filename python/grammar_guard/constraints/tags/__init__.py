@@ -24,21 +24,24 @@ def read_tag(text: str, style: JsonStyle, settings: Settings) -> Reading:
 
 
 def read_value(
-    format: dict[str, Any], reply: str, at: int, settings: Settings
+    format: dict[str, Any], reply: str, at: int, settings: Settings, is_loose: bool = False
 ) -> Iterator[tuple[str, int]]:
     """The values of a `json_schema` format that start at `at`: each as JSON text, with its end.
 
     The likeliest comes first. If there are readings and none is valid, it raises the `GuardError`
-    that names the broken rule.
+    that names the broken rule. With `is_loose`, readings that break the schema follow instead.
     """
     faults, is_valid = [], False
-    for value, end in _reader(json.dumps({"format": format}), settings).find(reply, at):
+    reader = _reader(json.dumps({"format": format}), settings)
+    for value, end in reader.find(reply, at):
         if isinstance(value, GuardError):
             faults.append(value)
         else:
             is_valid = True
             yield value, end
-    if faults and not is_valid:
+    if is_loose:
+        yield from reader.find_loosely(reply, at)
+    elif faults and not is_valid:
         raise faults[0]
 
 
