@@ -9,7 +9,7 @@ import pytest
 
 from support.client import all_at_once, assert_valid, generate, metric, neighbour
 
-pytestmark = pytest.mark.server("overlap", "grammar-tp2", "0.5.23")
+pytestmark = pytest.mark.server("overlap", "0.5.23")
 EIGHT_OS = "61393"  # The id of `oooooooo`.
 
 
@@ -33,8 +33,7 @@ def assert_refused_and_remembered(server, params, limit):
 def test_a_worker_that_dies(server, fault, limit):
     restarts = metric(server, "grammar_guard_worker_restarts_total")
     assert_refused_and_remembered(server, fresh(f"WORKER_{fault}"), limit)
-    if server.name != "grammar-tp2":  # There the first rank to fail cancels the other's work.
-        assert metric(server, "grammar_guard_worker_restarts_total") == restarts + 1
+    assert metric(server, "grammar_guard_worker_restarts_total") == restarts + 1
 
 
 @pytest.mark.server("grammar-tp2")
@@ -74,6 +73,7 @@ def test_a_client_that_leaves_takes_its_compile_with_it(server):
     assert metric(server, "grammar_guard_failures_total") == failures
 
 
+@pytest.mark.server("overlap", "grammar-tp2", "0.5.23")
 def test_identical_constraints_compile_once(server):
     params = fresh("[a-f]{3}")
     compiles = metric(server, "grammar_guard_compile_seconds_count")
@@ -84,7 +84,6 @@ def test_identical_constraints_compile_once(server):
     assert metric(server, "grammar_guard_requests_total", kind="regex") == requests + 6
 
 
-@pytest.mark.server("overlap", "0.5.23")
 def test_one_batch_holds_every_engine(server):
     grammars = {
         "automaton": 'start: /[a-c]{4}/ "!"',
@@ -108,6 +107,7 @@ def test_a_long_chain_of_references_is_refused(server):
     assert reply.status == 400 and "GRAMMAR_GUARD_" in reply.error
 
 
+@pytest.mark.server("overlap", "grammar-tp2")
 def test_masks_that_grow_dearer_end_their_own_request(server):
     grammar = 'root ::= root root root | root root | "o" root "o" | "o"'
     params = {"ebnf": grammar, "max_new_tokens": 600, "logit_bias": {EIGHT_OS: 100}}

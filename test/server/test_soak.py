@@ -6,7 +6,7 @@ from support.soak import leaks_nothing, soak
 from support.traffic import traffic
 
 
-@pytest.mark.server("overlap", "eagle", "grammar-tp2", "0.5.23")
+@pytest.mark.server("overlap", "eagle", "grammar-tp2")
 def test_a_few_hundred_mixed_requests(server):
     report = soak(server.url, traffic(300), 32, server)
     assert report.problems == []

@@ -14,9 +14,11 @@ PERSON = {
     "required": ["name", "age"],
 }
 LOOSE = {"regex": r"( \w+){3},( \w+){3}\.( \w+){3},( \w+){9}"}
+SPELT = {"regex": "(1[ab]){12}"}  # So few tokens fit that GRAMMAR drafts right for any model.
 MIXED = [
     {"ignore_eos": True},
     LOOSE,
+    SPELT,
     {"regex": r"[^\n]{20,90}"},
     {"regex": r"( \w+){4,}", "stop": [" "]},
     {"regex": r".+", "min_new_tokens": 9, "logit_bias": {128009: 100}},
@@ -46,9 +48,11 @@ def test_greedy_output_is_that_of_plain_decoding(server, servers):
 
 
 def test_a_wrong_mask_would_be_noticed(server, servers):
+    params = SPELT if server.name == "grammar-tp2" else LOOSE
+
     def outputs(server, wrong):
         def one(index):
-            return greedy(server, LOOSE, index, rid=fault_id("root-mask") if wrong else None).ids
+            return greedy(server, params, index, rid=fault_id("root-mask") if wrong else None).ids
 
         return all_at_once(one, range(6))
 
