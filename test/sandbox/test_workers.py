@@ -1,10 +1,13 @@
 """Real worker processes, which `support/faults/sitecustomize.py` makes misbehave."""
 
 import gc
+import re
+import signal
 import subprocess
 import sys
 import time
 import weakref
+from pathlib import Path
 
 import psutil
 import pytest
@@ -132,3 +135,11 @@ def test_a_dropped_grammar_is_freed_with_no_garbage_collection(compiler):
         assert eventually(lambda: compiled() is None)
     finally:
         gc.enable()
+
+
+def test_a_crash_runs_no_handler_that_could_pass_for_an_overrun(compiler):
+    def catches_segfaults(worker):
+        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{worker.pid}/status").read_text())[1]
+        return int(caught, 16) >> (signal.SIGSEGV - 1) & 1
+
+    assert eventually(lambda: not any(map(catches_segfaults, workers(compiler))))

@@ -84,6 +84,8 @@ def _work(connection: Connection, context: WorkerContext) -> None:
 def _confine(memory_bytes: int) -> None:
     setproctitle.setproctitle("grammar-guard::worker")
     os.nice(limits.WORKER_NICENESS)
+    # tvm-ffi's handler takes seconds to print a backtrace, so a crash could pass for an overrun.
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)
     # An engine's crash message may quote the constraint, and must not reach the server's log.
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), 1)
