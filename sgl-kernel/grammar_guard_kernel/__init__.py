@@ -5,6 +5,7 @@ from grammar_guard_kernel.ops import (
     kernel_name,
     mask_and_screen,
     screen_logits,
+    self_check,
     supports,
     warm,
 )
@@ -17,6 +18,7 @@ __all__ = [
     "kernel_name",
     "mask_and_screen",
     "screen_logits",
+    "self_check",
     "supports",
     "warm",
 ]

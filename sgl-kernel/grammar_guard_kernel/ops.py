@@ -8,12 +8,14 @@ from typing import Protocol
 
 import torch
 
+from grammar_guard_kernel.comparison import FLOATS, first_difference
 from grammar_guard_kernel.cpu import cpu_kernels
 from grammar_guard_kernel.library import is_built
 from grammar_guard_kernel.reference import TorchKernel, new_status
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _TORCH = TorchKernel()
+_failed: set[str] = set()
+"""The types of device whose kernel failed `self_check`."""
 
 
 class Kernel(Protocol):
@@ -142,15 +144,34 @@ def warm(device: torch.device | str, vocab_size: int) -> None:
     """
     pool = torch.full((1, -(-vocab_size // 32)), -1, dtype=torch.int32, device=device)
     numbers = pool.new_zeros(1)
-    for dtype in _FLOATS:
+    for dtype in FLOATS:
         storage = torch.zeros(vocab_size + 1, dtype=dtype, device=device)
         for logits in (storage[:-1], storage[1:]):  # Aligned and not: each has its own code.
             screen_logits(logits, mask_and_screen(logits, pool, numbers))
 
 
+def self_check(device: torch.device | str, vocab_size: int) -> str | None:
+    """Warms the device's kernel, and compares it with the torch reference on that device.
+
+    If it fails to compile or gives another result, this returns what went wrong, and every later
+    call for such a device uses the reference.
+    """
+    device = torch.device(device)
+    if not supports(device):
+        return None
+    try:
+        warm(device, vocab_size)
+        problem = first_difference(_own_kernel(device.type), device, vocab_size)
+    except Exception as error:  # Compilers and drivers each fail in their own way.
+        problem = f"{type(error).__name__}: {error}"
+    if problem is not None:
+        _failed.add(device.type)
+    return problem
+
+
 def supports(device: torch.device | str) -> bool:
     """Whether the device has a C++ or Triton kernel. On the others, plain torch does the work."""
-    return _kernel(torch.device(device)) is not _TORCH
+    return _has_kernel(torch.device(device).type)
 
 
 def kernel_name(device: torch.device | str) -> str:
@@ -158,20 +179,30 @@ def kernel_name(device: torch.device | str) -> str:
     return _kernel(torch.device(device)).name
 
 
-@functools.cache
 def _kernel(device: torch.device) -> Kernel:
-    if device.type == "cpu" and is_built():
-        return cpu_kernels()[-1]
-    if device.type == "cuda" and find_spec("triton") is not None:  # ROCm is "cuda" too.
-        from grammar_guard_kernel.gpu import TritonKernel
+    kind = device.type
+    return _own_kernel(kind) if _has_kernel(kind) and kind not in _failed else _TORCH
 
-        return TritonKernel()
-    return _TORCH
+
+@functools.cache
+def _has_kernel(kind: str) -> bool:
+    if kind == "cuda":  # ROCm is "cuda" too.
+        return find_spec("triton") is not None
+    return kind == "cpu" and is_built()
+
+
+@functools.cache
+def _own_kernel(kind: str) -> Kernel:
+    if kind == "cpu":
+        return cpu_kernels()[-1]
+    from grammar_guard_kernel.gpu import TritonKernel
+
+    return TritonKernel()
 
 
 def _checked_logits(logits: torch.Tensor, status: torch.Tensor | None) -> torch.Tensor:
     """The logits as a matrix that may be written to."""
-    if not isinstance(logits, torch.Tensor) or logits.dtype not in _FLOATS:
+    if not isinstance(logits, torch.Tensor) or logits.dtype not in FLOATS:
         raise ValueError("logits must be a float32, float16 or bfloat16 tensor")
     if logits.layout != torch.strided or logits.ndim not in (1, 2) or logits.shape[-1] == 0:
         raise ValueError("logits must be a dense vector or matrix with at least one column")

@@ -10,6 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from grammar_guard.settings import Settings, guard_enabled
 
 _PACKAGES = ("sglang-grammar-guard", "sglang", "xgrammar", "llguidance", "jsonschema-rs", "torch")
+_USUAL_VOCAB_SIZE = 128_256
 
 
 def run(args: argparse.Namespace) -> int:
@@ -59,9 +60,13 @@ def _show_devices() -> None:
     import torch
 
     from grammar_guard import cpu
-    from grammar_guard_kernel import kernel_name
+    from grammar_guard_kernel import kernel_name, self_check
 
-    _show("kernel", kernel_name(torch.accelerator.current_accelerator(True) or "cpu"))
+    device = torch.accelerator.current_accelerator(True) or "cpu"
+    problem = self_check(device, _USUAL_VOCAB_SIZE)
+    _show("kernel", kernel_name(device))
+    fallback = f"WARNING: the torch reference would serve: {problem}"
+    _show("kernel self-check", "ok" if problem is None else fallback)
     _show("portable CPU platform", "on" if cpu.platform_class() else "off")
 
 
