@@ -31,6 +31,8 @@ JOBS_PER_WORKER: Final = 500
 """Jobs after which a worker is replaced, which returns the memory that its allocator has kept."""
 CACHE_ENTRY_BYTES: Final = 1024
 """What a cached constraint counts for besides its text and grammar. It bounds their number."""
+RECOMPILE_WAIT_SECONDS: Final = 1.0
+"""How long a pipeline stage waits as it compiles again what only it had failed to compile."""
 PRELOAD_PADDING: Final = 16
 """How many times longer than any preloaded JSON a text may be, and still be compared with them."""
 
@@ -165,6 +167,19 @@ IDLE_WAIT_SECONDS: Final = 0.002
 """How long a scheduler with nothing to run waits for a compile or a check, in each turn."""
 MAX_TEMPERATURE: Final = 1e30
 """Above float32's range a temperature is infinite, and a masked logit divided by it is NaN."""
+
+# Notes between a prefill server and a decode server.
+NOTE_POLL_SECONDS: Final = 0.25
+"""How often a server with unanswered requests asks whether the other side has given up on them."""
+NOTE_GRACE_SECONDS: Final = 2.0
+"""How long a failed transfer waits for a note that gives its cause. Also a poll's time limit."""
+NOTE_LIFE_SECONDS: Final = 600
+"""How long a note waits to be read. SGLang itself gives up on a peer after 300 s."""
+NOTES_KEPT: Final = 65_536
+"""Unread notes on one bootstrap server. The oldest goes first."""
+NOTES_PER_POLL: Final = 128
+NOTE_CHARACTERS: Final = 1000
+"""These two keep a poll within the size that the bootstrap server takes."""
 
 # Error messages.
 SHOWN_POINTER_STEP: Final = 48

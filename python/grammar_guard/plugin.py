@@ -1,5 +1,6 @@
 """The entry points that SGLang calls."""
 
+import logging
 import traceback
 
 
@@ -22,11 +23,20 @@ def register() -> None:
 
 
 def after_import(module: str) -> None:
-    """Called by `on_import.py`, in any process that imports the module."""
-    from grammar_guard import hooks
-    from grammar_guard.host import seams
+    """Called by `on_import.py`, in any process that imports the module. It never raises, since that
+    process may be only a client. A server checks these hooks again as it starts.
+    """
+    try:
+        from grammar_guard import hooks, settings
 
-    hooks.apply(seams.ON_IMPORT[module]())
+        if settings.guard_enabled():
+            from grammar_guard.host import seams
+
+            hooks.apply(seams.ON_IMPORT[module]())
+    except Exception as error:
+        logging.getLogger("grammar_guard").warning(
+            "Grammar Guard leaves %s as it is: %s", module, error
+        )
 
 
 def platform() -> str | None:

@@ -10,6 +10,10 @@ from typing import Literal, get_args, get_type_hints
 
 KeyOrder = Literal["declared", "loose", "any"]
 
+BACKEND = "xgrammar"
+"""The `--grammar-backend` that the guard takes over. SGLang writes tags for automatic tool calls
+only for a backend of this name."""
+
 _PREFIX = "GRAMMAR_GUARD_"
 _SWITCH = {"on": True, "1": True, "true": True, "off": False, "0": False, "false": False}
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from grammar_guard.settings import guard_enabled
-
 
 def generate_stream(
     original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any
@@ -14,7 +12,7 @@ def generate_stream(
     """Raises what the same `gen` raises without streaming."""
     for text, meta_info in original(*args, **kwargs):
         reason = meta_info.get("finish_reason") or {}
-        if reason.get("type") == "abort" and reason.get("status_code") and guard_enabled():
+        if reason.get("type") == "abort" and reason.get("status_code"):
             error = {key: reason[key] for key in ("message", "cause") if key in reason}
             raise RuntimeError({"error": error})
         yield text, meta_info

@@ -22,6 +22,7 @@ from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.detector import NO_PARSER, NoToolParser
 from grammar_guard.api.tools.request import contract_of, take_allowed_tools
 from grammar_guard.api.tools.syntax import FRAME_PROSE, SYNTAXES
+from grammar_guard.settings import BACKEND
 
 _TURN = "_grammar_guard_turn"
 
@@ -165,4 +166,4 @@ def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -
 
 
 def _is_guarded(serving: Any) -> bool:
-    return serving.tokenizer_manager.config_value("grammar_backend") == "xgrammar"
+    return serving.tokenizer_manager.config_value("grammar_backend") == BACKEND

@@ -121,6 +121,10 @@ class Attention(TorchNativeAttnBackend):
         super().init_forward_metadata(forward_batch)
         self.groups = self._plan(forward_batch)
 
+    def get_cuda_graph_seq_len_fill_value(self) -> int:
+        """DP attention pads a batch with rows of this length, graphs or not."""
+        return 1
+
     def _plan(self, batch: Any) -> list[Group] | None:
         mode, trees = batch.forward_mode, None
         if mode.is_idle() or batch.encoder_lens is not None:

@@ -54,7 +54,6 @@ _SERVED: dict[str, tuple[Any, ...]] = {
     "lora_paths": (),
     "enable_watermark": (),
     "enable_hierarchical_cache": (),
-    "disaggregation_mode": ("null",),
 }
 
 

@@ -44,6 +44,8 @@ def _prepare_scheduler(**_: Any) -> None:
     # Under SGLang's own name, because it picks its other torch fallbacks by that name.
     register_attention_backend(flags.ATTENTION)(Attention)
     hooks.apply(SCHEDULER if flags.is_old_host() else (*SCHEDULER, ARGMAX))
+    if get_parallel().attn_dp_enabled:
+        hooks.apply(DP_ATTENTION)
     if get_spec().speculative_algorithm:
         _fill_missing_kernels()
         hooks.apply(SPECULATION)
@@ -72,6 +74,12 @@ def _draft_decode_backend(factory: Any) -> Any:
 
     steps = factory.speculative_num_steps
     return DraftAttention(factory.draft_model_runner, factory.topk, steps) if steps > 1 else None
+
+
+def _copy_rows(*args: Any) -> None:
+    from sglang.srt.layers.dp_attention import memcpy_cpu
+
+    memcpy_cpu(*args)
 
 
 def _size_pool(original: Callable[..., Any], configurator: Any, budget: int, **kwargs: Any) -> Any:
@@ -146,6 +154,26 @@ ARGMAX = Hook(
     "sglang.kernels.ops.sampling.argmax",
     _instead(sampling.argmax),
     "Torch's argmax is not vectorised on the CPU.",
+)
+
+_GROUP = "sglang.srt.distributed.parallel_state.GroupCoordinator"
+
+DP_ATTENTION = (
+    Hook(
+        "sglang.srt.layers.dp_attention.memcpy",
+        _instead(_copy_rows),
+        "SGLang copies with Triton on any platform but its own CPU engine.",
+    ),
+    Hook(
+        f"{_GROUP}.all_gather_into_tensor",
+        _instead(lambda group, output, input: group._all_gather_into_tensor(output, input)),
+        "SGLang goes through a custom operator, which it does not register for the CPU.",
+    ),
+    Hook(
+        f"{_GROUP}.reduce_scatter_tensor",
+        _instead(lambda group, output, input: group._reduce_scatter_tensor(output, input)),
+        "The same.",
+    ),
 )
 
 _GPU_KERNELS: dict[str, Callable[..., Any]] = {

@@ -20,6 +20,9 @@ def install() -> None:
     # module that they run before they load plugins, and need not spend seconds on the others.
     launcher = multiprocessing.parent_process() is None
     wanted = [module for module in seams.BY_PROCESS if launcher or module in sys.modules]
+    if launcher:  # Its HTTP workers would only warn, and serve unguarded.
+        for hook in seams.ON_IMPORT[seams.HTTP_SERVER]():
+            hooks.resolve(hook)
     hooks.apply([hook for module in wanted for hook in seams.BY_PROCESS[module]()])
     speculation.register()
     if seams.SCHEDULER in wanted:

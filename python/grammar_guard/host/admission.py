@@ -27,6 +27,8 @@ from grammar_guard.request.stops import StopScanner, compile_stop
 from grammar_guard.sandbox.cache import Entry, Verdict, merge_verdicts
 from grammar_guard.sandbox.compiler import Prepared
 
+_TOKEN_BUDGET = "grammar_guard_token_budget"
+
 
 def admit(original: Callable[..., bool], manager: Any, req: Any) -> bool:
     """Returns whether the request has to wait for its grammar."""
@@ -39,6 +41,16 @@ def admit(original: Callable[..., bool], manager: Any, req: Any) -> bool:
     else:
         return original(manager, req)
     return False
+
+
+def note_token_budget(original: Callable[..., None], scheduler: Any, req: Any) -> None:
+    """A prefill server lowers `max_new_tokens` to 1, but its token starts a longer reply."""
+    asked = req.sampling_params.max_new_tokens
+    original(scheduler, req)
+    if scheduler.disaggregation_mode.value == "prefill":
+        room = scheduler.max_req_len - len(req.origin_input_ids)
+        bounds = (asked, room, max(scheduler.max_new_tokens_limit or 0, 0) or None)
+        setattr(req, _TOKEN_BUDGET, max(min(n for n in bounds if n is not None), 0))
 
 
 def refuse_under_diffusion(original: Callable[..., Any], scheduler: Any, req: Any) -> str | None:
@@ -181,8 +193,9 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         if closers:
             matcher = ClosingMatcher(matcher, state.vocab, closers)
         # With `n` above 1, SGLang first sends a copy of the request that generates nothing.
-        if prepared.closes and params.max_new_tokens and answer.matcher.automaton:
-            matcher = BudgetedMatcher(matcher, answer.matcher.automaton, params.max_new_tokens)
+        budget = getattr(req, _TOKEN_BUDGET, params.max_new_tokens)
+        if prepared.closes and budget and answer.matcher.automaton:
+            matcher = BudgetedMatcher(matcher, answer.matcher.automaton, budget)
         return matcher
 
     stops = None

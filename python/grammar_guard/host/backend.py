@@ -22,12 +22,9 @@ from grammar_guard.request.thinking import is_spelt, thinking_ends, tool_start_o
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.sandbox.workers import Nursery
-from grammar_guard.settings import Settings
+from grammar_guard.settings import BACKEND, Settings
 from grammar_guard.step.batch import MaskBuilder
 from grammar_guard.vocab import Vocabulary
-
-NAME = "xgrammar"
-"""SGLang writes tags for automatic tool calls only for a backend of this name."""
 
 Key = tuple[str, str]
 
@@ -101,7 +98,7 @@ class GuardReasoner(ReasonerGrammarBackend):
 
 
 def register() -> None:
-    register_grammar_backend(NAME, _create)
+    register_grammar_backend(BACKEND, _create)
 
 
 def start_runtime(nursery: Nursery, vocab: Vocabulary, style: JsonStyle) -> Runtime:

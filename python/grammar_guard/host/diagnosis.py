@@ -17,7 +17,7 @@ def findings() -> Iterator[tuple[str, str | None]]:
     why_not = "not installed, or left out by SGLANG_PLUGINS or SGLANG_PLATFORM"
     yield "SGLang loads the plugin", None if loaded else why_not
 
-    for module, list_hooks in seams.BY_PROCESS.items():
+    for module, list_hooks in (*seams.BY_PROCESS.items(), *seams.ON_IMPORT.items()):
         try:
             listed = list_hooks()
         except Exception as error:

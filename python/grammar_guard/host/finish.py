@@ -116,7 +116,8 @@ def process_batch_result(
 
 def update_finish_state(original: Callable[..., None], req: Any, new_accepted_len: int = 1) -> None:
     state, ids = runtime.active, req.output_ids
-    if state is None or req.finished():
+    # Disaggregation also calls this to conclude a refusal or an abort before the first token.
+    if state is None or req.finished() or not ids:
         return original(req, new_accepted_len)
     start = len(ids) - new_accepted_len
     fault = state.faults.get(req)
@@ -128,35 +129,35 @@ def update_finish_state(original: Callable[..., None], req: Any, new_accepted_le
             req.return_logprob = False  # Its entry would carry the id on.
             if fault is None or index - start < fault.offset:
                 fault = Fault(index - start, Cause.BAD_TOKEN_ID)
-    sound = len(ids) if fault is None else start + fault.offset
+    valid_len = len(ids) if fault is None else start + fault.offset
 
     grammar = req.grammar
     if req.to_finish or not isinstance(grammar, RequestGrammar) or grammar.constraint is None:
-        _finish_plain(original, req, start, sound)
+        _finish_plain(original, req, start, valid_len)
     else:
-        _finish_constrained(state, req, grammar, start, sound)
+        _finish_constrained(state, req, grammar, start, valid_len)
     if fault is not None and not req.finished():
-        _fail(state, req, fault.cause, sound)
+        _fail(state, req, fault.cause, valid_len)
     return None
 
 
-def _finish_plain(original: Callable[..., None], req: Any, start: int, sound: int) -> None:
+def _finish_plain(original: Callable[..., None], req: Any, start: int, valid_len: int) -> None:
     """SGLang's own rules, on the tokens before the fault."""
     ids = req.output_ids
-    if sound == len(ids) or req.to_finish:
+    if valid_len == len(ids) or req.to_finish:
         original(req, len(ids) - start)
-    elif sound > start:
-        spoilt = ids[sound:]
-        del ids[sound:]
-        original(req, sound - start)
-        ids.extend(spoilt)
+    elif valid_len > start:
+        faulty_ids = ids[valid_len:]
+        del ids[valid_len:]
+        original(req, valid_len - start)
+        ids.extend(faulty_ids)
 
 
 def _finish_constrained(
-    state: Runtime, req: Any, grammar: RequestGrammar, start: int, sound: int
+    state: Runtime, req: Any, grammar: RequestGrammar, start: int, valid_len: int
 ) -> None:
     guard, ids, most = grammar.guard, req.output_ids, req.sampling_params.max_new_tokens
-    length = min(sound, most)
+    length = min(valid_len, most)
     for token in ids[len(guard.tokens) : length]:
         guard.accept(token)
 
@@ -191,8 +192,8 @@ def _finish_constrained(
         reason = _Narrowed(reason, most)
 
     # An error after the last token counts only if it kept this rank from checking a stop.
-    doubt = guard.error is not None and (guard.error_at < length or bool(stops) or ended)
-    cause = cause_of(state.ranks.highest(code_of(guard.error.cause if doubt else None)))  # type: ignore[union-attr]
+    has_local_error = guard.error is not None and (guard.error_at < length or bool(stops) or ended)
+    cause = cause_of(state.ranks.highest(code_of(guard.error.cause if has_local_error else None)))  # type: ignore[union-attr]
     if cause is not None:
         fault = state.faults.get(req)
         _fail(state, req, cause if fault is None else fault.cause, start)

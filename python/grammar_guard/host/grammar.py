@@ -21,7 +21,7 @@ def apply_stock_kernel(logits: torch.Tensor, bitmask: torch.Tensor) -> None:
 
 
 class MaskOperations:
-    """For the workers that build a mask themselves, row by row, as MLX's does."""
+    """For the workers that build a mask themselves, row by row."""
 
     @staticmethod
     def allocate_vocab_mask(vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:

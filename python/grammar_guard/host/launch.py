@@ -1,9 +1,11 @@
-"""The ways of launching in which SGLang would not load the guard, or not in time."""
+"""The launches in which SGLang would not load the guard, or not in time, or not on every rank."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
+
+from grammar_guard.settings import BACKEND
 
 
 def load_plugins_first(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -13,10 +15,38 @@ def load_plugins_first(original: Callable[..., Any], *args: Any, **kwargs: Any) 
     return original(*args, **kwargs)
 
 
-def refuse_ray(original: Callable[..., Any], engine: type, *args: Any, **kwargs: Any) -> Any:
+def refuse_unguarded(original: Callable[..., Any], engine: type, *args: Any, **kwargs: Any) -> Any:
+    from sglang.srt.environ import envs
+
     if any(base.__module__.startswith("sglang.srt.ray.") for base in engine.__mro__):
         raise RuntimeError(
             "Grammar Guard cannot start: SGLang loads no plugins in Ray's scheduler actors. "
             "Launch without Ray, or set GRAMMAR_GUARD=off to serve unguarded."
         )
+    if envs.SGLANG_USE_MLX.get():
+        raise RuntimeError(
+            "Grammar Guard cannot start: SGLang's MLX worker samples where the guard cannot check "
+            "it. Unset SGLANG_USE_MLX, or set GRAMMAR_GUARD=off to serve unguarded."
+        )
     return original(engine, *args, **kwargs)
+
+
+def check_schedulers(original: Callable[..., list[Any]], *args: Any, **kwargs: Any) -> list[Any]:
+    """Reads the handshakes with which the schedulers report that they are ready."""
+    from sglang.srt.runtime_context import get_exec
+
+    from grammar_guard.host import agreement
+
+    handshakes = original(*args, **kwargs)
+    reports = agreement.reports_in(handshakes)
+    if get_exec().kernel.grammar_backend == BACKEND and (
+        why := agreement.first_difference(reports)
+    ):
+        raise RuntimeError(f"Grammar Guard cannot start: {why}.")
+    problems = (f"{n}: {r.kernel_problem}" for n, r in reports if r and r.kernel_problem)
+    problem = next(problems, None)
+    for handshake in handshakes:
+        handshake.pop(agreement.REPORTS, None)
+        if (info := handshake.get("grammar_guard")) and info["active"]:
+            info["kernel_problem"] = problem
+    return handshakes

@@ -25,7 +25,8 @@ def read_files(settings: Settings) -> list[tuple[str, Constraint]]:
     return constraints
 
 
-def compile_and_keep(state: Runtime) -> None:
+def compile_and_keep(state: Runtime) -> dict[str, str]:
+    """Returns the place that each constraint came from, by its kind and hash."""
     constraints = read_files(state.settings)
     futures = [state.compiler.submit(constraint) for _, constraint in constraints]
     for (source, constraint), future in zip(constraints, futures, strict=True):
@@ -33,3 +34,4 @@ def compile_and_keep(state: Runtime) -> None:
             message = as_guard_error(error).message(constraint.kind)
             raise ValueError(f"GRAMMAR_GUARD_PRELOAD: {source}: {message}")
         state.cache.pin(constraint, future.result())
+    return {f"{each.kind} {each.digest}": source for source, each in constraints}

@@ -93,10 +93,12 @@ def _start_check(
 
 
 def _count(state: Runtime, req: Any, grammar: RequestGrammar) -> None:
-    # With `n` above 1, SGLang first sends a request for no tokens, to cache the prompt.
-    is_reply = grammar.constraint is not None and req.sampling_params.max_new_tokens
-    if is_reply and state.reports and not grammar.is_counted:
-        state.metrics.replies.labels(req.finished_reason.to_json()["type"]).inc()
+    reason = req.finished_reason.to_json()
+    # A prefill server's handoff has the length 0. So has the request with which SGLang caches the
+    # prompt when `n` is above 1.
+    is_reply = req.sampling_params.max_new_tokens and reason.get("length") != 0
+    if is_reply and grammar.constraint is not None and state.reports and not grammar.is_counted:
+        state.metrics.replies.labels(reason["type"]).inc()
     grammar.is_counted = True
 
 

@@ -48,6 +48,9 @@ class Runtime:
     """Whether this rank logs and counts requests. The others would repeat it."""
     has_detokenizer: bool = True
     """False under SGLang's Rust frontend, which neither trims for us nor takes messages."""
+    preloaded: dict[str, str] = field(default_factory=dict)
+    kernel_problem: str | None = None
+    """Why the torch reference serves in place of the device's kernel."""
     step: StepFaults = field(default_factory=StepFaults)
     """The faults of the batch that was launched last."""
     faults: dict[Any, Fault] = field(default_factory=dict)

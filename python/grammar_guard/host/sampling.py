@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from grammar_guard.errors import GuardError
 from grammar_guard.host import runtime
 from grammar_guard.host.grammar import RequestGrammar, apply_stock_kernel
 from grammar_guard.host.runtime import Runtime
@@ -152,14 +153,29 @@ def conclude_accepted(tokens: torch.Tensor, rows: torch.Tensor, accepted: torch.
     state.step.conclude(by_token)
 
 
-def run_batch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def run_batch(
+    original: Callable[..., Any],
+    scheduler: Any,
+    batch: Any,
+    pp_proxy_tensors: Any = None,
+    **kwargs: Any,
+) -> Any:
     state = runtime.active
     if state is None:
-        return original(*args, **kwargs)
+        return original(scheduler, batch, pp_proxy_tensors, **kwargs)
+    if pp_proxy_tensors is not None:
+        for index, error in pp_proxy_tensors.tensors.pop(FAULTS, ()):
+            if isinstance(grammar := batch.reqs[index].grammar, RequestGrammar):
+                grammar.guard.fail(error)
     # It stays current after the return, since 0.5.23 samples only then under overlap.
     state.step = step = StepFaults()
-    result = original(*args, **kwargs)
+    result = original(scheduler, batch, pp_proxy_tensors, **kwargs)
     setattr(result, FAULTS, step)
+    if (sent := getattr(result, "pp_hidden_states_proxy_tensors", None)) is not None:
+        # Only the last pipeline stage samples, so only it can end a request on every stage.
+        guards = enumerate(_guards([req.grammar for req in batch.reqs]))
+        if failed := [(i, GuardError(*g.error.args)) for i, g in guards if g and g.error]:
+            result.pp_hidden_states_proxy_tensors = type(sent)(sent.tensors | {FAULTS: failed})
     return result
 
 

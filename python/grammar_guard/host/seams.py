@@ -7,12 +7,14 @@ from collections.abc import Callable
 from grammar_guard.hooks import Hook
 
 SCHEDULER = "sglang.srt.managers.scheduler"
+HTTP_SERVER = "sglang.srt.entrypoints.http_server"
 _CONTROLLER = "sglang.srt.managers.data_parallel_controller"
 
 
 def _scheduler() -> list[Hook]:
     from grammar_guard.host import (
         admission,
+        agreement,
         finish,
         release,
         replies,
@@ -39,6 +41,16 @@ def _scheduler() -> list[Hook]:
             f"{scheduler}.get_init_info",
             startup.get_init_info,
             "`/server_info` does not show whether the guard is active.",
+        ),
+        Hook(
+            "sglang.srt.distributed.parallel_state.init_distributed_environment",
+            agreement.announce,
+            "A rank cannot tell whether another has the guard.",
+        ),
+        Hook(
+            f"{scheduler}.init_req_max_new_tokens",
+            admission.note_token_budget,
+            "A prefill server forgets the client's `max_new_tokens`.",
         ),
         Hook(
             f"{scheduler}.validate_dllm_request",
@@ -268,7 +280,7 @@ def tools() -> list[Hook]:
 
 
 def _tokenizer_manager() -> list[Hook]:
-    from grammar_guard.api import errors, sampling_params
+    from grammar_guard.api import errors, note_board, peer, sampling_params
 
     manager = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
     return [
@@ -281,6 +293,21 @@ def _tokenizer_manager() -> list[Hook]:
             f"{manager}._handle_abort_finish_reason",
             errors.note_abort,
             "Only an error's message and status are passed on.",
+        ),
+        Hook(
+            f"{manager}._handle_abort_finish_reason",  # Second, so that it runs first.
+            peer.share_failure,
+            "Under disaggregation, one side's error never reaches the other.",
+        ),
+        Hook(
+            f"{manager}._wait_one_response",
+            peer.watch_room,
+            "Under disaggregation, a request waits five minutes for a side that has refused it.",
+        ),
+        Hook(
+            "sglang.srt.disaggregation.common.conn.CommonKVBootstrapServer._setup_routes",
+            note_board.add_route,
+            "The two sides have no place to say that they have given up.",
         ),
         Hook(
             f"{manager}._collect_batch_responses",
@@ -327,9 +354,14 @@ def _engine() -> list[Hook]:
     return [
         Hook(
             "sglang.srt.entrypoints.engine.Engine._launch_subprocesses",
-            launch.refuse_ray,
-            "Ray's scheduler actors load no plugins.",
-        )
+            launch.refuse_unguarded,
+            "Ray's scheduler actors load no plugins, and MLX's worker samples by itself.",
+        ),
+        Hook(
+            "sglang.srt.entrypoints.engine._wait_for_scheduler_ready",
+            launch.check_schedulers,
+            "Schedulers that lack the guard, or whose settings differ, report that they are ready.",
+        ),
     ]
 
 
@@ -338,7 +370,7 @@ BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
     _CONTROLLER: _data_parallel,
     "sglang.srt.managers.detokenizer_manager": _detokenizer,
     "sglang.srt.entrypoints.openai.serving_base": _openai,
-    "sglang.srt.entrypoints.http_server": lambda: [*_http(), *tools()],
+    HTTP_SERVER: lambda: [*_http(), *tools()],
     "sglang.srt.managers.tokenizer_manager": _tokenizer_manager,
     "sglang.srt.entrypoints.engine": _engine,
 }
@@ -346,6 +378,6 @@ BY_PROCESS: dict[str, Callable[[], list[Hook]]] = {
 
 ON_IMPORT: dict[str, Callable[[], list[Hook]]] = {
     "sglang.lang.backend.runtime_endpoint": _frontend,
-    "sglang.srt.entrypoints.http_server": _http_worker,
+    HTTP_SERVER: _http_worker,
 }
 """Those that are needed before SGLang has loaded any plugin. `on_import.py` applies them."""

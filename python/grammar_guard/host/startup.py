@@ -9,44 +9,61 @@ from typing import Any
 
 from sglang.srt.constrained.base_grammar_backend import create_grammar_backend
 from sglang.srt.environ import envs
-from sglang.srt.runtime_context import get_exec, get_model, get_observability, get_serving
+from sglang.srt.runtime_context import (
+    get_exec,
+    get_model,
+    get_observability,
+    get_parallel,
+    get_serving,
+)
 
 import grammar_guard_kernel as kernel
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.host import backend, preload, runtime
+from grammar_guard.host import agreement, preload, runtime
 from grammar_guard.host.model import load_tokenizer
 from grammar_guard.host.ranks import Ranks
 from grammar_guard.host.runtime import logger
 from grammar_guard.metrics import Metrics
+from grammar_guard.settings import BACKEND, Settings
 
 _VERSION = version("sglang-grammar-guard")
 
 
 def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
     original(manager, scheduler)
-    if get_serving().skip_tokenizer_init and get_exec().kernel.grammar_backend == backend.NAME:
+    if get_serving().skip_tokenizer_init and get_exec().kernel.grammar_backend == BACKEND:
         _start_with_own_tokenizer(manager, scheduler.model_config)
     state = runtime.active
     groups = (scheduler.dp_tp_group, getattr(manager, "grammar_sync_cp_group", None))
     ranks = Ranks(groups)
     reports = ranks.leads and manager.pp_rank == 0
     if state is None:
+        if runtime.unavailable is None and get_exec().kernel.grammar_backend == BACKEND:
+            raise RuntimeError(
+                f"Grammar Guard cannot start: another plugin has taken the backend {BACKEND}."
+            )
         if reports:
-            why = runtime.unavailable or f"the grammar backend is not {backend.NAME}"
+            why = runtime.unavailable or f"the grammar backend is not {BACKEND}"
             logger.warning("Grammar Guard is not active: %s", why)
         return
     state.scheduler, state.ranks, state.reports = scheduler, ranks, reports
     state.metrics = Metrics(enabled=ranks.leads and get_observability().enable_metrics)
     # Not `scheduler.rust_server`, which only the first rank has.
     state.has_detokenizer = not envs.SGLANG_RUST_SERVER.get()
-    preload.compile_and_keep(state)
+    state.preloaded = preload.compile_and_keep(state)
     state.masks.reserve(scheduler.device)
-    kernel.warm(scheduler.device, state.vocab.size)
+    state.kernel_problem = kernel.self_check(scheduler.device, state.vocab.size)
+    if state.kernel_problem is not None:
+        logger.warning(
+            "Grammar Guard: the kernel failed its self-check, so the slower torch reference "
+            "serves: %s",
+            state.kernel_problem,
+        )
     if reports:
         logger.info(
             "Grammar Guard %s is active as backend %s, with kernel %s",
             _VERSION,
-            backend.NAME,
+            BACKEND,
             kernel.kernel_name(scheduler.device),
         )
 
@@ -57,14 +74,32 @@ def get_init_info(original: Callable[..., dict[str, Any]], scheduler: Any) -> di
     if (state := runtime.active) is not None:
         info["kernel"] = kernel.kernel_name(scheduler.device)
         info["settings"] = dataclasses.asdict(state.settings)
-    return original(scheduler) | {"grammar_guard": info}
+    reports = agreement.exchange(_report(), scheduler.world_group.ranks)
+    if (replica := get_parallel().dp_rank) is not None and not get_parallel().attn_dp_enabled:
+        reports = [(f"{name} of replica {replica}", report) for name, report in reports]
+    return original(scheduler) | {"grammar_guard": info, agreement.REPORTS: reports}
 
 
 def pass_on_init_info(original: Callable[..., dict[str, Any]], controller: Any) -> dict[str, Any]:
     infos = controller._scheduler_init_infos
     return original(controller) | {
-        "grammar_guard": infos[0].get("grammar_guard") if infos else None
+        "grammar_guard": infos[0].get("grammar_guard") if infos else None,
+        agreement.REPORTS: agreement.reports_in(infos),
     }
+
+
+def _report() -> agreement.RankReport:
+    state, serving = runtime.active, get_serving()
+    settings = Settings.from_env() if state is None else state.settings
+    values = {"the guard's version": _VERSION, "whether the guard is active": state is not None}
+    for name, value in dataclasses.asdict(settings).items():
+        if name != "preload":
+            values[f"GRAMMAR_GUARD_{name.upper()}"] = value
+    for name in ("constrained_json_disable_any_whitespace", "constrained_json_max_whitespace_cnt"):
+        values["--" + name.replace("_", "-")] = getattr(serving, name)
+    if state is None:
+        return agreement.RankReport(values, {}, None)
+    return agreement.RankReport(values, state.preloaded, state.kernel_problem)
 
 
 def _start_with_own_tokenizer(manager: Any, config: Any) -> None:

@@ -64,6 +64,10 @@ class GuardedMatcher:
             self._guard(0, self._accept, token)
         self.tokens.append(token)
 
+    def fail(self, error: GuardError) -> None:
+        """Takes on a failure that the request met on another pipeline stage."""
+        self._fail(error, len(self.tokens))
+
     def rollback(self, count: int) -> None:
         length = max(len(self.tokens) - count, 0)
         self._guard(0, self._rewind, self.fed, length)

@@ -11,8 +11,8 @@ import contextlib
 import json
 from collections import OrderedDict
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from grammar_guard import limits
@@ -32,6 +32,12 @@ class Entry:
     """Set if there is no refusal. It is an error if only this rank failed to compile it."""
     size_bytes: int = 0
     expires: float = float("inf")
+    retry: Future[Prepared] | None = None
+    """This rank's compile after its last failure, while that is under way."""
+
+    @property
+    def failed_here(self) -> bool:
+        return isinstance(self.prepared, GuardError)
 
 
 class GrammarCache:
@@ -66,7 +72,7 @@ class GrammarCache:
         if (entry := self._entries.get(constraint)) is not None:
             if entry.expires >= self._lookups:
                 self._entries.move_to_end(constraint)
-                return entry
+                return self._compiled_again(constraint, entry) if entry.failed_here else entry
             self.size_bytes -= self._entries.pop(constraint).size_bytes
         if constraint in self.pending:
             return None
@@ -118,6 +124,19 @@ class GrammarCache:
     def clear(self) -> None:
         self._entries.clear()
         self.size_bytes = 0
+
+    def _compiled_again(self, constraint: Constraint, entry: Entry) -> Entry:
+        """For what the first pipeline stage compiled and this one did not. The entry has to stay,
+        since the stages must agree on which requests wait, but its failure does not.
+        """
+        if (retry := entry.retry) is None:
+            wait([retry := self._submit(constraint)], limits.RECOMPILE_WAIT_SECONDS)
+        if retry.done():
+            entry = replace(entry, prepared=_outcome(retry), retry=None)
+        else:
+            entry = replace(entry, retry=retry)
+        self._entries[constraint] = entry
+        return entry
 
     def _refusal(self, constraint: Constraint) -> GuardError | None:
         settings = self._settings
