@@ -5,15 +5,24 @@ slot or memory that keeps growing.
 """
 
 import argparse
+import contextlib
 import itertools
+import json
 import sys
 import time
 
-from support.configurations import eagle_tree, without_draft_model
+from support.configurations import (
+    ROUTABLE,
+    TOPOLOGIES,
+    eagle_tree,
+    tiny_server,
+    without_draft_model,
+)
+from support.deployments import ROUTERS, Router
 from support.models import tiny_llama3
 from support.server import Server
 from support.soak import leaks_nothing, soak
-from support.traffic import traffic
+from support.traffic import TO_THE_POINT, is_routable, traffic
 
 # With caches this small, memory has to level off early in the run.
 SMALL_CACHES = {"GRAMMAR_GUARD_CACHE_MB": "32", "GRAMMAR_GUARD_MASK_CACHE_MB": "32"}
@@ -36,10 +45,10 @@ def progress(report):
         print(f"  {report.answered} answered, {len(report.problems)} problems", file=sys.stderr)
 
 
-def guarded(name, flags, calls, concurrency):
-    with Server(tiny_llama3(), [*CRAMPED, *TOOLS, *flags], SMALL_CACHES) as server:
+def guarded(name, server, calls, concurrency, router=None):
+    with server, Router(router, server) if router else contextlib.nullcontext(server) as front:
         started = time.monotonic()
-        report = soak(server.url, calls, concurrency, server, progress)
+        report = soak(front.url, calls, concurrency, server, progress)
         if not report.died and not leaks_nothing(server):
             report.problems.append(("KV slots leaked", None))
     quarter, sizes = len(report.megabytes) // 4, []
@@ -52,8 +61,21 @@ def guarded(name, flags, calls, concurrency):
     print(f"  {report.retracted} retracted, {report.workers_killed} sandbox workers killed")
     print("  scheduler's lowest MB, by quarter:", *(f"{size:.0f}" for size in sizes), flush=True)
     if report.problems:
-        print(f"  log: {server.log_path}")
+        print("  log:", *(part.log_path for part in server.parts))
     return not report.problems
+
+
+def on_topology(name, router, calls, count, concurrency):
+    flags, is_pair = [*CRAMPED, *ROUTABLE, "--max-total-tokens", 2400], name.startswith("pd")
+    if is_pair or router:
+        router, calls = router or ROUTERS[0], filter(is_routable, calls)
+        # A router drops `logit_bias`, without which the random model seldom ends a reply.
+        flags += ["--preferred-sampling-params", json.dumps({"logit_bias": TO_THE_POINT})]
+    server = tiny_server(name, flags, SMALL_CACHES, router=router)
+    title = f"{name} behind {router}" if router else name
+    return guarded(
+        title, server, itertools.islice(calls, count), concurrency, None if is_pair else router
+    )
 
 
 def stock(calls, concurrency):
@@ -76,15 +98,29 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-stock", action="store_true", help="skip the run with the guard off")
     parser.add_argument(
+        "--topology",
+        choices=("overlap", *TOPOLOGIES),
+        help="run only this, by default with 2,000 requests; pd is a prefill/decode pair",
+    )
+    parser.add_argument(
+        "--router", choices=ROUTERS, help="in front of it, as a pair always has; or what --url is"
+    )
+    parser.add_argument(
         "--url",
         help="a server of your own that runs the guard: sends no costly constraint, kills nothing",
     )
     args = parser.parse_args()
     if args.url:
         calls, started = traffic(args.requests or 200, args.seed, gentle=True), time.monotonic()
+        calls = filter(is_routable, calls) if args.router else calls
         report = soak(args.url.rstrip("/"), calls, args.concurrency or 4)
         show(args.url, report, time.monotonic() - started)
         return bool(report.problems)
+
+    if args.topology or args.router:
+        count, name = args.requests or 2000, args.topology or "overlap"
+        calls = traffic(2 * count, args.seed)  # Enough, less what a router cannot pass on.
+        return not on_topology(name, args.router, calls, count, args.concurrency or 32)
 
     count, concurrency = args.requests or 30_000, args.concurrency or 32
     pool = ["--max-total-tokens", 1200]
@@ -96,7 +132,8 @@ def main():
     calls, sound = traffic(count, args.seed), True
     for name, (share, flags) in parts.items():
         if (size := round(count * share)) > 0:
-            sound &= guarded(name, flags, itertools.islice(calls, size), concurrency)
+            server = Server(tiny_llama3(), [*CRAMPED, *TOOLS, *flags], SMALL_CACHES)
+            sound &= guarded(name, server, itertools.islice(calls, size), concurrency)
     if not args.no_stock:
         stock(traffic(count, args.seed), concurrency)
     return not sound

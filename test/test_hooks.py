@@ -3,7 +3,9 @@ import types
 
 import pytest
 
+from grammar_guard import plugin
 from grammar_guard.hooks import Hook, HookError, apply
+from grammar_guard.host import seams
 
 
 @pytest.fixture
@@ -44,3 +46,14 @@ def test_one_moved_seam_stops_them_all(host, moved):
     with pytest.raises(HookError, match=moved.target):
         apply([Hook("host.double", add_one, ""), moved])
     assert host[0].double(2) == 4
+
+
+@pytest.mark.parametrize("switch", ["on", "off", "misspelt"])
+def test_an_import_time_hook_obeys_the_switch_and_never_raises(host, switch, monkeypatch, caplog):
+    monkeypatch.setenv("GRAMMAR_GUARD", switch)
+    monkeypatch.setitem(seams.ON_IMPORT, "fits", lambda: [Hook("host.double", add_one, "")])
+    monkeypatch.setitem(seams.ON_IMPORT, "moved", lambda: [Hook("host.gone", add_one, "")])
+    plugin.after_import("fits")
+    plugin.after_import("moved")
+    assert host[0].double(2) == (5 if switch == "on" else 4)
+    assert ("host.gone" in caplog.text) is (switch == "on")

@@ -8,6 +8,8 @@ from grammar_guard.cli.files import read_items
 from grammar_guard.cli.spelling import schema_warnings
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.constraints.options import marked
+from grammar_guard_kernel import ops
+from grammar_guard_kernel.cpu import CpuKernel
 from support.client import cases
 from support.models import tiny_llama3
 
@@ -19,6 +21,7 @@ PLAIN = Constraint("json_schema", json.dumps(SCHEMA))
 ARGUMENTS = Constraint("json_schema", json.dumps(marked(SCHEMA, tool=True)))
 
 
+@pytest.mark.slow
 def test_check_gives_every_constraint_case_its_due(tmp_path, capsys):
     shared = cases("constraints")
     groups = ("accept", "accept_any", "reject")
@@ -35,6 +38,7 @@ def test_check_gives_every_constraint_case_its_due(tmp_path, capsys):
         assert "accept_any" not in case or passed & set(case["accept_any"]), case["id"]
 
 
+@pytest.mark.slow
 def test_check_prints_a_table(tmp_path, capsys):
     (tmp_path / "set.json").write_text('{"type": "array", "uniqueItems": true, "minitems": 1}')
     texts = {
@@ -50,6 +54,7 @@ def test_check_prints_a_table(tmp_path, capsys):
     assert {*table.splitlines()[-2:]} <= {"a<|eot_id|>", "<|python_tag|>"}
 
 
+@pytest.mark.slow
 def test_check_fails_on_a_wrong_verdict_and_samples_valid_texts(tmp_path, capsys):
     lines = [
         {"regex": "yes|no", "accept": ["yes", "maybe"], "reject": ["no", "never"]},
@@ -159,7 +164,7 @@ def test_a_bad_file_says_why(tmp_path, name, content, problem):
 def test_doctor(capsys):
     assert main(["doctor", "--model", str(tiny_llama3())]) == 0
     report = " ".join(capsys.readouterr().out.split())
-    assert "hook Req.update_finish_state ok" in report and "kernel " in report
+    assert "hook Req.update_finish_state ok" in report and "kernel self-check ok" in report
     assert "token ids 128256 text 128000 end 3" in report
 
 
@@ -168,3 +173,11 @@ def test_doctor_sees_a_guard_that_would_not_load(env, monkeypatch, capsys):
     monkeypatch.setenv(*env)
     assert main(["doctor"]) == 1
     assert env[0] in capsys.readouterr().out
+
+
+def test_doctor_warns_of_a_kernel_that_fails_its_check(monkeypatch, capsys):
+    monkeypatch.setattr(ops, "_failed", set())
+    monkeypatch.setattr(CpuKernel, "screen", lambda *_: 1 / 0)
+    assert main(["doctor"]) == 0
+    report = " ".join(capsys.readouterr().out.split())
+    assert "kernel torch kernel self-check WARNING" in report and "ZeroDivisionError" in report

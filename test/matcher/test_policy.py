@@ -69,6 +69,7 @@ def not_text(matcher, *steps):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_open_text_takes_only_text_tokens(name):
     vocab = vocabulary(name, 40)
     others = vocab.control | vocab.end_ids | vocab.padding

@@ -1,6 +1,7 @@
 from concurrent.futures import Future
 from types import SimpleNamespace
 
+from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.sandbox.cache import GrammarCache, merge_verdicts
@@ -107,3 +108,15 @@ def test_limits_refuse_at_once_by_name():
     busy = cache.look_up(B).refusal
     assert busy.cause.status == 429 and "GRAMMAR_GUARD_MAX_PENDING=1" in busy.detail
     assert "MAX_CONSTRAINT_BYTES" in cache.look_up(Constraint("regex", "a" * 6)).refusal.detail
+
+
+def test_a_compile_that_failed_on_this_stage_alone_is_tried_again(monkeypatch):
+    monkeypatch.setattr(limits, "RECOMPILE_WAIT_SECONDS", 0)
+    submitted = []
+    later = GrammarCache(lambda _: submitted.append(Future()) or submitted[-1], Settings())
+    later.look_up(A)
+    submitted[0].set_exception(TOO_SLOW)
+    later.settle({1: 100})  # The first stage's verdict.
+    assert later.look_up(A).failed_here and later.look_up(A).failed_here and len(submitted) == 2
+    submitted[1].set_result("compiled")
+    assert later.look_up(A).prepared == "compiled" and not later.pending

@@ -8,7 +8,7 @@ import pytest
 from support.client import all_at_once, cases, generate
 from support.replies import ask, meets, parsers, script
 
-pytestmark = pytest.mark.server("overlap", "eagle", "0.5.23")
+pytestmark = pytest.mark.server("overlap", "eagle", "pd", "pd-grammar", "0.5.23")
 
 CASES = {case["id"]: case for case in cases("completion")}
 LONG = CASES["closed-in-budget"]

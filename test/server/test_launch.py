@@ -7,8 +7,10 @@ import sys
 
 import pytest
 
-from support.configurations import ONLY_LLAMA, ROOT, python_of
+from support.client import FAULT_ENV
+from support.configurations import ONLY_LLAMA, PRELOADED, ROOT, python_of
 from support.models import tiny_llama3
+from support.server import free_port
 
 pytestmark = pytest.mark.server
 
@@ -75,8 +77,9 @@ def engine_saw():
     return json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"ray"')))
 
 
-def test_the_engine_is_guarded_and_ray_is_refused(engine_saw):
+def test_the_engine_is_guarded_and_ray_and_mlx_are_refused(engine_saw):
     assert "loads no plugins in Ray" in engine_saw["ray"]["message"]
+    assert "MLX" in engine_saw["mlx"]["message"]
     assert engine_saw["guarded"] == "yes"
 
 
@@ -107,6 +110,24 @@ def test_a_moved_seam_stops_the_server():
     done = run(sys.executable, "-c", MOVED_SEAM, "--model-path", tiny_llama3())
     assert done.returncode == 1
     assert "Grammar Guard cannot start: cannot hook" in done.stderr.splitlines()[-2]
+
+
+def refusal_of(*flags, **env):
+    launch = ("-m", "sglang.launch_server", "--model-path", tiny_llama3(), "--port", free_port())
+    done = run(sys.executable, *launch, *flags, **env)
+    assert done.returncode != 0 and "Grammar Guard cannot start: " in done.stderr, done.stderr
+    return done.stderr.rpartition("Grammar Guard cannot start: ")[2]
+
+
+def test_ranks_that_differ_do_not_start():
+    other = json.dumps({"GRAMMAR_GUARD_MAX_DEPTH": "99", "GRAMMAR_GUARD_PRELOAD": str(PRELOADED)})
+    said = refusal_of("--tp", 2, FAULT_ENV_OF_RANK_1=other, **FAULT_ENV)
+    assert "GRAMMAR_GUARD_MAX_DEPTH is 128 on rank 0 and 99 on rank 1" in said
+    assert f"{PRELOADED} on rank 1 is not on rank 0" in said
+
+
+def test_a_scheduler_without_the_guard_does_not_start():
+    assert "came up without the guard" in refusal_of(FAULT_UNGUARDED_CHILDREN="1", **FAULT_ENV)
 
 
 def test_a_bad_setting_stops_sglang_serve():

@@ -25,9 +25,18 @@ def test_a_preloaded_schema_never_waits(server):
     assert metric(server, "grammar_guard_cache_misses_total") == misses
 
 
+@pytest.mark.server("eagle-tp2")
+def test_a_kernel_that_fails_its_check_on_one_rank_is_reported(server):
+    info = requests.get(f"{server.url}/server_info", timeout=60).json()["grammar_guard"]
+    assert info["kernel_problem"].startswith("rank 1: mask_and_screen differs from the reference")
+    assert server.log().count("failed its self-check") == 1
+
+
+@pytest.mark.server("overlap", "dp2", "dp-attention", "pp2", "0.5.23")
 def test_server_info_shows_the_guard(server):
     info = requests.get(f"{server.url}/server_info", timeout=60).json()["grammar_guard"]
     assert info["active"] and re.match(r"\d+\.\d+", info["version"])
+    assert info["kernel"] != "torch" and info["kernel_problem"] is None
     assert info["settings"].keys() == dataclasses.asdict(Settings()).keys()
     assert info["settings"]["preload"] == str(PRELOADED)
 

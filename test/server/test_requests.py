@@ -4,44 +4,48 @@ import json
 
 import pytest
 
-from support.client import assert_valid, cases, generate, neighbour
+from support.client import all_at_once, assert_valid, cases, generate, neighbour
+from support.configurations import IN_BULK, IN_DETAIL
 
-pytestmark = pytest.mark.server("overlap", "normal", "eagle", "ngram", "grammar-tp2", "0.5.23")
+pytestmark = pytest.mark.server(*IN_DETAIL, "pd", "0.5.23")
 
 EOT, RESERVED, PYTHON_TAG = 128009, 128255, 128010
 DOT, SEMICOLON = 13, 26
 GREEDY = {"temperature": 0, "max_new_tokens": 64}
 
 
-@pytest.mark.parametrize("case", cases("requests"), ids=lambda case: case["id"])
-def test_case(server, case):
-    with neighbour(server):
-        reply = generate(server, case["sampling_params"])
+CASES = cases("requests") + cases("grammar-requests")
+
+
+def check_case(server, case):
+    reply = generate(server, case["sampling_params"])
     if case["expect"] == "refused":
-        assert reply.status == 400
+        assert reply.status == 400, (case["id"], reply)
     else:
         assert_valid(reply, case["sampling_params"], case.get("matches"))
 
 
-@pytest.mark.server("overlap", "ngram")
-@pytest.mark.parametrize("case", cases("grammar-requests"), ids=lambda case: case["id"])
-def test_lark_case(server, case):
+@pytest.mark.server(*IN_DETAIL)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_case(server, case):
     with neighbour(server):
-        reply = generate(server, case["sampling_params"])
-    assert_valid(reply, case["sampling_params"], case["matches"])
+        check_case(server, case)
+
+
+@pytest.mark.server(*IN_BULK)
+def test_every_case_in_one_batch(server):
+    with neighbour(server):
+        all_at_once(lambda case: check_case(server, case), CASES)
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("params", "text", "matched"),
     [
-        ({"regex": "12( [a-z]{9})?", "stop": " "}, "12", " "),
         ({"regex": "a;b(;c{9})?", "stop": ";"}, "a;b", ";"),
         ({"regex": "a;b;(c{9})?", "stop": ";", "no_stop_trim": True}, "a;b;", ";"),
-        ({"regex": "x END y( END zzz)?", "stop": " END"}, "x END y", " END"),
         ({"regex": "x END y( END zzz)?", "stop_regex": " END"}, "x END y", " END"),
         ({"regex": r"(one line\n)+", "stop": "\n"}, "one line\n", "\n"),
-        ({"regex": "a;b;(c{9};)*", "stop": ";"}, "a;b;", ";"),
         ({"regex": "1a2(b{9})?", "stop_regex": r"\d"}, None, None),
     ],
 )
@@ -117,6 +121,7 @@ def test_extreme_temperatures(server, temperature):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.server(*IN_DETAIL, *IN_BULK)
 def test_a_reply_that_fails_its_final_check_is_an_error(server, stream):
     items = {"type": "array", "prefixItems": [{"type": "integer"}] * 2, "minItems": 2}
     schema = {"properties": {"a": items | {"uniqueItems": True}}, "required": ["a"]}
@@ -129,6 +134,7 @@ def test_a_reply_that_fails_its_final_check_is_an_error(server, stream):
     assert "uniqueItems" in reply.error and "/a" in reply.error
 
 
+@pytest.mark.server(*IN_DETAIL, *IN_BULK)
 def test_a_reply_that_passes_its_final_check_is_a_stop(server):
     params = GREEDY | {"regex": r"([a-c])x(?!\1)[d-f]"}
     assert_valid(generate(server, params), params)

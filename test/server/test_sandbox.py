@@ -114,3 +114,12 @@ def test_masks_that_grow_dearer_end_their_own_request(server):
     with neighbour(server):
         reply = generate(server, params | {"ignore_eos": True})
     assert reply.status == 400 and "match_budget" in reply.error, reply
+
+
+@pytest.mark.server("pp2")
+def test_a_compile_that_failed_on_a_later_stage_is_tried_again(server):
+    params = fresh("WORKER_SEGFAULT_ON_1_ONCE")
+    with neighbour(server):
+        assert "[limit in regex]" in generate(server, params).error
+        for _ in range(2):
+            assert_valid(generate(server, params), params)

@@ -6,7 +6,7 @@ import pytest
 
 from support.client import all_at_once, assert_valid, fault_id, generate
 
-pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2")
+pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2", "eagle-tp2")
 
 PERSON = {
     "type": "object",
@@ -34,6 +34,7 @@ def greedy(server, params, index, **body):
     return generate(server, params, f"Story number {index}:", **body)
 
 
+@pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2", "eagle-tp2", "pd-grammar")
 def test_greedy_output_is_that_of_plain_decoding(server, servers):
     jobs = list(enumerate(MIXED))
     wanted = all_at_once(lambda job: greedy(servers["overlap"], job[1], job[0]), jobs)

@@ -67,6 +67,10 @@ def all_at_once(call, items):
         return list(pool.map(call, items))
 
 
+def abort(server, rid):
+    requests.post(f"{server.url}/abort_request", json={"rid": rid}, timeout=60)
+
+
 @contextlib.contextmanager
 def neighbour(server, **params):
     """Keeps a request running in the batch during the block, and checks that it came to no harm."""
@@ -80,7 +84,7 @@ def neighbour(server, **params):
             try:
                 yield
             finally:
-                requests.post(f"{server.url}/abort_request", json={"rid": rid}, timeout=60)
+                abort(server.parts[-1], rid)
             reason = rest.result()["meta_info"]["finish_reason"]
     assert reason["type"] in ("abort", "length") and not reason.get("status_code"), reason
 
@@ -105,9 +109,10 @@ def metric(server, name, **labels):
     """The sum of the series with these labels."""
     from prometheus_client.parser import text_string_to_metric_families
 
-    page = requests.get(f"{server.url}/metrics", timeout=60).text
+    pages = [requests.get(f"{part.url}/metrics", timeout=60).text for part in server.parts]
     return sum(
         sample.value
+        for page in pages
         for family in text_string_to_metric_families(page)
         for sample in family.samples
         if sample.name == name and labels.items() <= sample.labels.items()

@@ -21,9 +21,12 @@ def outcome(call, *args, **kwargs):
 
 def main(model):
     from sglang.srt.entrypoints.engine import Engine
+    from sglang.srt.environ import envs
 
     ray_engine = type("RayEngine", (Engine,), {"__module__": "sglang.srt.ray.engine"})
     seen = {"ray": outcome(ray_engine, model_path=model)}
+    with envs.SGLANG_USE_MLX.override(True):
+        seen["mlx"] = outcome(Engine._launch_subprocesses)
     with sgl.Engine(model_path=model) as engine:
         for name, params in {
             "compiled": {"regex": re.compile("a|b")},

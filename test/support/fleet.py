@@ -6,11 +6,16 @@ from pathlib import Path
 
 import psutil
 
-from support.configurations import named_server
+from support.configurations import TOPOLOGIES, named_server
 
 REFERENCE = "overlap"
 """It stays up, since others are compared with it."""
-_AT_ONCE = 3 if psutil.virtual_memory().available > 16 << 30 else 1  # Each takes about 4 GB.
+_ROOM_GB = 0.65 * psutil.virtual_memory().available / 2**30
+
+
+def _gigabytes(name):
+    sizes = dict.fromkeys(TOPOLOGIES, 8) | {"grammar-tp2": 5.5, "dp2": 10}
+    return sizes.get(name, 4)
 
 
 class Fleet:
@@ -35,15 +40,17 @@ class Fleet:
 
     def _boot_ahead(self):
         for name in self._waiting:
-            if len(self._boots) < _AT_ONCE:
-                self._boot(name)
+            if self._boots and sum(map(_gigabytes, {*self._boots, name})) > _ROOM_GB:
+                return
+            self._boot(name)
 
     def _boot(self, name):
         if name not in self._boots:  # One that fails to start is not tried again.
             server = named_server(name)
             server.name = name
             if folder := os.environ.get("SERVER_LOGS"):
-                server.log_path = Path(folder) / f"{name}.log"
+                for index, part in enumerate(server.parts):
+                    part.log_path = Path(folder) / f"{name}-{index}.log"
             self._boots[name] = self._threads.submit(server.__enter__)
 
     def _stop_all_but(self, *kept):

@@ -61,6 +61,12 @@ def tiny_llama3() -> Path:
     return _cached("tiny-llama3", _CONFIG, _target)
 
 
+def tiny_qwen3() -> Path:
+    """`tiny_llama3` as a Qwen3, since Llama ignores the attention group of DP attention."""
+    config = _CONFIG | {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3"}
+    return _cached("tiny-qwen3", config | {"head_dim": _HIDDEN // 4}, _with_qk_norms)
+
+
 def tiny_draft() -> Path:
     """A STANDALONE draft for `tiny_llama3`: its first layer alone."""
     return _cached("tiny-draft", _CONFIG | {"num_hidden_layers": 1}, _first_layer)
@@ -124,6 +130,11 @@ def _target() -> Weights:
         }
         weights |= {f"model.layers.{index}.{name}.weight": w for name, w in layer.items()}
     return weights
+
+
+def _with_qk_norms() -> Weights:
+    names = (f"model.layers.{index}.self_attn.{of}_norm.weight" for index in (0, 1) for of in "qk")
+    return _target() | {name: np.ones(_HIDDEN // 4, np.float32) for name in names}
 
 
 def _first_layer() -> Weights:

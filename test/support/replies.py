@@ -43,12 +43,16 @@ def script(writes):
 def parsers(server, tools, reasoning=None):
     """Changes the server's tool parser. By default only `qwen3_coder` keeps a reasoning parser."""
     reasoning = tools == "qwen3_coder" if reasoning is None else reasoning
-    url = f"{server.url}/use_parsers"
-    requests.post(url, params={"tools": tools, "reasoning": reasoning}).raise_for_status()
+
+    def use(**params):
+        for part in server.parts:
+            requests.post(f"{part.url}/use_parsers", params=params).raise_for_status()
+
+    use(tools=tools, reasoning=reasoning)
     try:
         yield
     finally:
-        requests.post(url).raise_for_status()
+        use()
 
 
 def check_case(server, case, stream):

@@ -74,6 +74,11 @@ class Server:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def parts(self) -> list[Server]:
+        """The SGLang servers that it consists of, of which a prefill/decode pair has two."""
+        return [self]
+
     def generate(self, *, timeout: float = 300, **body: object) -> requests.Response:
         """Posts `body` to /generate. With `stream=True`, read the reply with `iter_lines`."""
         stream = bool(body.get("stream"))
@@ -96,7 +101,7 @@ class Server:
                 raise ServerError(f"the server exited with {status}:\n{self.log()[-8000:]}")
             if time.monotonic() > deadline:
                 raise ServerError(f"the server did not become healthy:\n{self.log()[-8000:]}")
-            time.sleep(1)
+            time.sleep(0.5)
 
     def _stop(self) -> None:
         # The group holds orphans; the tree holds children that started a group of their own.

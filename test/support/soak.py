@@ -68,8 +68,8 @@ def soak(url, calls, concurrency, server=None, progress=lambda report: None):
 
 def leaks_nothing(server):
     """SGLang flushes only when idle, and an idle scheduler that finds a leaked slot raises."""
-    for _ in range(100):
-        if requests.post(f"{server.url}/flush_cache", timeout=60).ok:
+    for _ in range(200):
+        if all(requests.post(f"{part.url}/flush_cache", timeout=60).ok for part in server.parts):
             return server.alive() and "leak" not in server.log().lower()
         time.sleep(0.1)
     return False
@@ -109,7 +109,7 @@ def _events(page):
 
 def _visit(server, report, kill):
     with contextlib.suppress(psutil.Error):
-        family = psutil.Process(server.pid).children(recursive=True)
+        family = [p for part in server.parts for p in psutil.Process(part.pid).children(True)]
         names = {process: " ".join(process.cmdline()) for process in family}
         schedulers = [process for process in family if "sglang::scheduler" in names[process]]
         report.megabytes.append(sum(p.memory_info().rss for p in schedulers) / 2**20)

@@ -67,7 +67,7 @@ _AWKWARD = [
     {"stop_token_ids": [13, 1]},
 ]
 # Llama 3's ids. A random model needs pushing towards `"`, `}`, `]` and the end, and off whitespace.
-_TO_THE_POINT = {1: 14, 92: 14, 60: 12, 11: 9, 128009: 14, 128255: 50}
+TO_THE_POINT = {1: 14, 92: 14, 60: 12, 11: 9, 128009: 14, 128255: 50}
 
 
 @dataclass(frozen=True)
@@ -157,11 +157,18 @@ def traffic(count, seed=0, gentle=False):
             matches = "braces" if "ebnf" in params else None
         else:
             constraint, matches = _constraint(rng, number)
-            params |= constraint | ({} if gentle else {"logit_bias": _TO_THE_POINT})
+            params |= constraint | ({} if gentle else {"logit_bias": TO_THE_POINT})
         prompt = f"Request {number}:" + " and" * rng.choice([0, 0, 0, 10, 70])
         leaves = rng.random() < 0.03
         body = {"text": prompt, "sampling_params": params, "stream": leaves or rng.random() < 0.2}
         yield Call(kind, body, matches, leaves)
+
+
+def is_routable(call):
+    """Whether SGLang's routers pass its constraint on, as docs/deployment.md lists."""
+    choice = call.body.get("tool_choice")
+    is_allowed_tools = isinstance(choice, dict) and choice["type"] == "allowed_tools"
+    return not is_allowed_tools and "structural_tag" not in call.body.get("sampling_params", ())
 
 
 def _constraint(rng, number):
@@ -189,7 +196,7 @@ def _chat(rng, number, gentle):
         "chat_template_kwargs": {"enable_thinking": False},
         "max_tokens": 48,
         "stream": leaves or rng.random() < 0.5,
-    } | ({} if gentle else {"logit_bias": _TO_THE_POINT})
+    } | ({} if gentle else {"logit_bias": TO_THE_POINT})
     if rng.random() < 0.5:
         answer = {"name": "answer", "schema": _schema(rng, number)}
         body["response_format"] = {"type": "json_schema", "json_schema": answer}

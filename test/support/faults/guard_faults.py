@@ -4,12 +4,14 @@ The id is `fault/<kind>/<after>/<rank>/<unique>`. The fault strikes once the req
 tokens, on that rank or on `all`.
 """
 
+import json
 import os
 import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
 
 from grammar_guard.hooks import Hook, apply
+from grammar_guard_kernel.cpu import CpuKernel
 
 here = SimpleNamespace(reqs=[], rank=0, lengths={})
 
@@ -63,8 +65,12 @@ class FaultyMatcher:
 
 
 def on_scheduler(original, scheduler):
-    here.rank = scheduler.dp_tp_group.rank_in_group
+    here.rank = scheduler.world_group.rank_in_group
     os.environ["FAULT_RANK"] = str(here.rank)
+    if here.rank == 1:
+        os.environ.update(json.loads(os.environ.get("FAULT_ENV_OF_RANK_1", "{}")))
+        if os.environ.get("FAULT_KERNEL"):
+            CpuKernel.mask_and_screen = lambda self, logits, *_: self.screen(logits, None)
     return original(scheduler)
 
 

@@ -1,0 +1,59 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+from sglang.srt.constrained.grammar_manager import GrammarManager
+from sglang.srt.disaggregation.mode import DisaggregationMode
+from sglang.srt.managers.scheduler import Scheduler
+
+from grammar_guard.host import admission
+
+CLOSING = json.dumps({"enum": [7, "a long one"], "x-grammar-guard": {"close_in_budget": True}})
+
+
+def first_bytes(req):
+    mask = req.grammar.allocate_vocab_mask(300, 1, "cpu")
+    req.grammar.fill_vocab_mask(mask[:, :9], 0)
+    return {chr(byte) for byte in range(256) if int(mask[0, byte >> 5]) >> (byte & 31) & 1}
+
+
+def test_a_new_constraint_waits_in_the_grammar_queue(host):
+    req = host.new_request(regex="never seen")
+    assert admission.admit(GrammarManager.process_req_with_grammar, host.manager, req)
+    assert req in list(host.manager.grammar_queue)
+
+
+@pytest.mark.parametrize(
+    ("params", "said"),
+    [
+        ({"regex": "("}, "invalid_constraint"),
+        ({"regex": r"[^\s\S]"}, "unsatisfiable"),
+        ({"stop_regex": "(?t)a*"}, "stop_regex"),
+    ],
+)
+def test_a_refusal_names_its_cause(host, params, said):
+    reason = host.admit(**params).to_finish
+    assert reason.status_code == 400 and said in reason.message
+
+
+def test_the_mask_takes_over_min_new_tokens_in_a_copy_of_the_parameters(host):
+    req = host.new_request(regex="a+", min_new_tokens=3, temperature=1e300)
+    shared, params = req.sampling_params, host.admit(req).sampling_params
+    assert (shared.min_new_tokens, params.min_new_tokens) == (3, 0) and params.temperature < 1e38
+    assert [req.grammar.guard.ends.may_end(length) for length in (2, 3)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("asked", "context", "allowed"), [(40, 99, '7"'), (2, 99, "7"), (None, 99, '7"'), (40, 4, "7")]
+)
+def test_a_prefill_server_closes_in_the_clients_budget(host, asked, context, allowed):
+    prefill = SimpleNamespace(
+        disaggregation_mode=DisaggregationMode.PREFILL,
+        max_req_len=context,
+        max_new_tokens_limit=None,
+        _lacks_decode_peer=lambda req: False,
+    )
+    req = host.new_request(json_schema=CLOSING, max_new_tokens=asked)
+    admission.note_token_budget(Scheduler.init_req_max_new_tokens, prefill, req)
+    assert req.sampling_params.max_new_tokens == 1
+    assert first_bytes(host.admit(req)) == set(allowed)
