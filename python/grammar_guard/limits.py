@@ -147,6 +147,28 @@ EBNF_INLINED: Final = 200
 POOL_MASKS: Final = 512
 """Masks kept on the device. A step with more logits rows than this raises it to their number."""
 
+# The bound on a step. Work is counted in the automaton's units; see csrc/base/limits.h.
+WORK_PER_SECOND: Final = 10_000_000
+"""What CPU time counts for, where a mask is not the automaton's and so has no count of its own."""
+FIRST_SLICE_WORK: Final = 2_000
+"""Work that a request in the grammar queue gets at once, however busy the step is."""
+COSTLY_MASK_SECONDS: Final = 0.001
+"""Outside the batch call, a request may be made to wait only if its last mask took this long."""
+BEGINNING_SLICE: Final = 128
+"""Characters or tokens of a reply's beginning that are matched at a time."""
+BEGINNING_TOKEN_BYTES: Final = 16
+"""The longest token that its text is spelt with."""
+BEGINNING_TOKEN_WORK: Final = 60
+"""What spelling one of those tokens, and the call that accepts it, count for."""
+
+# Stop regexes.
+STOP_REGEX_NODES: Final = 4_000
+"""Nodes in the automata of one request's stop regexes. Those that do not fit are searched for."""
+STOP_REGEX_STATES: Final = 256
+"""Transitions that such an automaton keeps."""
+STOP_SEARCH_STEPS: Final = 5
+"""How many times `GRAMMAR_GUARD_STEP_SECONDS` one search may take."""
+
 # Drafts.
 DRAFT_TOKENS: Final = 64
 """Nodes of one request's tree under `--speculative-algorithm GRAMMAR`."""

@@ -56,6 +56,7 @@ class Metrics:
         self.rows_repaired = series(
             "Counter", "rows_repaired", "Rows given a harmless token in place of a faulty one."
         )
+        self.waits = series("Counter", "waits", "Times that a request left the batch for a mask.")
         self.worker_restarts = series("Counter", "worker_restarts", "Workers that died or overran.")
         self.drafts = series("Counter", "draft_tokens", "Tokens that GRAMMAR drafted.")
         self.drafts_accepted = series("Counter", "draft_tokens_accepted", "Those that were right.")

@@ -71,6 +71,8 @@ class Settings:
     """CPU time that one request's masks may take on average."""
     match_seconds: float = 0.5
     """CPU time by which a stretch of its masks may exceed that average."""
+    step_work: int = 100_000
+    """Work that the costly masks of one step share. Past it their requests wait; 0 is no bound."""
     cache_mb: int = 512
     """Compiled grammars kept by each scheduler."""
     mask_cache_mb: int = 256

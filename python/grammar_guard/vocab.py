@@ -56,9 +56,12 @@ class Vocabulary:
     def is_text(self, token: int) -> bool:
         return 0 <= token < self.size and token not in self._not_text
 
-    def spell(self, data: bytes) -> list[int]:
-        """Few text tokens whose bytes are `data`. Raises `ValueError` if there are none."""
-        ids, longest = self._text_ids
+    def spell(self, data: bytes, longest: int | None = None) -> list[int]:
+        """Few text tokens whose bytes are `data`. Raises `ValueError` if there are none.
+
+        It is quicker with a low `longest`, the most bytes in one of them.
+        """
+        ids, longest = self._text_ids[0], longest or self._text_ids[1]
         # Longest match first, backing up where a vocabulary lacks some single bytes.
         ends = [0]
         dead: set[int] = set()

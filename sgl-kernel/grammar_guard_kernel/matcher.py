@@ -18,8 +18,22 @@ from grammar_guard_kernel.library import function
 Bitmask = NDArray[np.int32]
 
 
+class Activity(IntEnum):
+    """What most of a call's work went into."""
+
+    NEW_STATES = 0
+    MERGING_PARSES = 1
+    INTERSECTING = 2
+    UNIQUE_VALUES = 3
+    CLOSING = 4
+
+
 class TooMuchWork(Exception):
-    """One call passed its limit of work. The matcher stays where it was."""
+    """One token passed its limit of work. The matcher stays where it was."""
+
+    @property
+    def activity(self) -> Activity:
+        return Activity(int(self.args[0]))
 
 
 tvm_ffi.register_error("GrammarGuardTooMuchWork", TooMuchWork)
@@ -39,10 +53,14 @@ class Outcome(IntEnum):
     REJECTED = 1
     TOO_MUCH_WORK = 2
     INTERNAL = 3
+    WAITS = 4
+    """The step had too little work left for it. `Matcher.prepare` goes on with its mask."""
 
 
-Listener = Callable[[Outcome, int, float], None]
-"""Takes an outcome, the count of tokens that the matcher holds, and the CPU seconds used."""
+_REPORT = struct.Struct("5i")
+
+Listener = Callable[[Outcome, int, float, Activity], None]
+"""Takes an outcome, the count of tokens that the matcher holds, the CPU seconds, and their use."""
 
 
 def _quick(name: str) -> Any:
@@ -78,8 +96,13 @@ class Store:
     def size_bytes(self) -> int:
         return _quick("store_bytes")(self.object)
 
+    @property
+    def work_done(self) -> int:
+        """By all matchers so far, in the units of `csrc/base/limits.h`."""
+        return _quick("store_work")(self.object)
+
     def clear(self) -> None:
-        """Drops every state and mask. A matcher that is still in use replays its tokens."""
+        """Drops every mask, and every state but those that matchers are in."""
         self.flush()
         function("store_clear")(self.object)
 
@@ -96,9 +119,9 @@ class Store:
             _quick("matcher_close")(self.object, handle)
 
     def _report(self, reports: bytes) -> None:
-        for handle, outcome, length, microseconds in struct.iter_unpack("4i", reports):
+        for handle, outcome, length, microseconds, activity in _REPORT.iter_unpack(reports):
             if handle in self._listeners and (listener := self._listeners[handle]()):
-                listener(Outcome(outcome), length, microseconds / 1e6)
+                listener(Outcome(outcome), length, microseconds / 1e6, Activity(activity))
 
 
 class Grammar:
@@ -159,13 +182,23 @@ class Matcher:
     def automaton(self) -> Matcher:
         return self
 
-    def join_batches(self, end_ids: Iterable[int], earliest_end: int, listener: Listener) -> None:
+    def join_batches(
+        self, end_ids: Iterable[int], earliest_end: int, listener: Listener, may_wait: bool = False
+    ) -> None:
         """In a batch, the ids are allowed where it is complete, after this many more tokens.
 
         `listener` is a bound method, and is held weakly.
         """
-        self._call("matcher_set_ends", array("i", end_ids).tobytes(), earliest_end)
+        self._call("matcher_join", array("i", end_ids).tobytes(), earliest_end, may_wait)
         self.store._listeners[self.handle] = WeakMethod(listener)
+
+    def prepare(self, work: int) -> bool:
+        """Spends about this much on its next mask. Returns whether it still has to wait."""
+        report = self._call("batch_prepare", work, self.store._slow_seconds)
+        if report and _REPORT.unpack(report)[1] == Outcome.WAITS:
+            return True
+        self.store._report(report)
+        return False
 
     def set_budget(self, tokens: int) -> None:
         """Narrows its masks so that it is complete within this many more tokens."""
@@ -193,12 +226,17 @@ class Pool:
         self._object = function("pool_new")(store.object, rows)
 
     def mask_batch(
-        self, handles: Sequence[int], trees: Sequence[NDArray[np.int64]], numbers: Any
+        self,
+        handles: Sequence[int],
+        trees: Sequence[NDArray[np.int64]],
+        numbers: Any,
+        step_work: int = 0,
     ) -> None:
         """Starts a step, and writes the number of each request's mask, or -1 for a handle of -1.
 
         `trees` is empty, or the tokens, first children and next siblings of the requests' draft
         trees. Each node then gets a number, which is -1 if no legal path reaches it.
+        `step_work` bounds the work of the requests that may wait; 0 is no bound.
         """
         store = self._store
         store.flush()
@@ -206,7 +244,14 @@ class Pool:
         links = b"".join([part.tobytes() for part in trees]) if width > 1 else b""
         packed = array("i", handles).tobytes()
         if reports := function("batch_mask")(
-            store.object, self._object, packed, links, width, numbers, store._slow_seconds
+            store.object,
+            self._object,
+            packed,
+            links,
+            width,
+            numbers,
+            store._slow_seconds,
+            step_work,
         ):
             store._report(reports)
 

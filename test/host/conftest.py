@@ -42,7 +42,13 @@ class Host:
         params = SamplingParams(**{"max_new_tokens": 40} | params)
         params.normalize(SimpleNamespace(encode=lambda text, **_: self.ids(text)))
         ends = {"eos_token_ids": {self.end}, "vocab_size": VOCAB.size}
-        return Req(uuid.uuid4().hex, "", array("q", self.ids("Hi")), params, **ends)
+        req = Req(uuid.uuid4().hex, "", array("q", self.ids("Hi")), params, **ends)
+        req.tokenizer = SimpleNamespace(
+            decode=lambda ids: b"".join(VOCAB.pieces[token] for token in ids).decode(),
+            eos_token_id=self.end,
+            additional_stop_token_ids=None,
+        )
+        return req
 
     def admit(self, req=None, **params):
         """Its constraint is compiled first, so that it need not wait."""

@@ -1,3 +1,4 @@
+import itertools
 import json
 from types import SimpleNamespace
 
@@ -6,7 +7,8 @@ from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.disaggregation.mode import DisaggregationMode
 from sglang.srt.managers.scheduler import Scheduler
 
-from grammar_guard.host import admission
+from grammar_guard.host import admission, waiting
+from grammar_guard.request.beginning import CONTINUED_JSON
 
 CLOSING = json.dumps({"enum": [7, "a long one"], "x-grammar-guard": {"close_in_budget": True}})
 
@@ -57,3 +59,22 @@ def test_a_prefill_server_closes_in_the_clients_budget(host, asked, context, all
     admission.note_token_budget(Scheduler.init_req_max_new_tokens, prefill, req)
     assert req.sampling_params.max_new_tokens == 1
     assert first_bytes(host.admit(req)) == set(allowed)
+
+
+def test_a_long_beginning_is_matched_a_little_in_each_step(host):
+    schema, beginning = json.dumps({"type": "array"}), json.dumps(["some words"] * 3000)[:-1]
+    host.admit(json_schema=schema)
+    req = host.new_request(json_schema=schema, custom_params={CONTINUED_JSON: beginning})
+    assert admission.admit(GrammarManager.process_req_with_grammar, host.manager, req)
+    steps, spent = 1, [0]
+    while not waiting.prepare(host.state, [req]):
+        steps += 1
+        spent.append(req.grammar.guard.waited_work)
+    most = max(later - earlier for earlier, later in itertools.pairwise(spent))
+    assert steps > 10 and most < 1.2 * host.state.settings.step_work
+    assert {",", "]"} <= first_bytes(req) and "[" not in first_bytes(req)
+
+
+def test_a_beginning_that_no_prompt_holds_is_refused(host):
+    custom = {CONTINUED_JSON: "[" * (host.state.settings.max_constraint_bytes + 1)}
+    assert "[limit" in host.admit(json_schema="{}", custom_params=custom).to_finish.message

@@ -80,3 +80,22 @@ def test_an_abort_is_concluded_before_any_token(host):
     req.set_finish_with_abort("Aborted")
     finish.update_finish_state(type(req).update_finish_state, req)
     assert req.finished_reason.message == "Aborted"
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.parametrize(
+    ("params", "kept", "matched"),
+    [
+        ({"stop_regex": r".*\d"}, "ab1", r".*\d"),
+        ({"stop_regex": "b1"}, "ab1", "b1"),
+        ({"stop_regex": r"\d", "max_new_tokens": 3}, "ab1", r"\d"),
+        ({"stop_regex": r"\d", "stop": "1"}, "ab1", "1"),
+        ({"stop_regex": r"\d", "stop_token_ids": [ord("b")]}, "ab", ord("b")),
+        ({"stop_regex": r"\d\d"}, "ab1c2<eos>", 258),
+    ],
+)
+def test_a_plain_requests_stop_regex_keeps_sglangs_order(host, params, kept, matched, at_once):
+    req = host.admit(**params)
+    assert req.sampling_params.stop_regex_strs == []
+    reason = write(host, req, "ab1c2", at_once)
+    assert (reason["matched"], host.text(req)) == (matched, kept)

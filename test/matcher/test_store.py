@@ -12,6 +12,7 @@ from grammar_guard.request.ending import EndRules
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.settings import Settings
 from grammar_guard_kernel import matcher as kernel
+from support.loads import AMBIGUOUS
 from support.masks import allowed
 from support.schemas import BYTES, reading_of
 
@@ -58,13 +59,16 @@ def test_a_long_item_of_a_set_takes_linear_memory():
     assert store.size_bytes < 10 << 20
 
 
-def test_clearing_frees_everything_and_loses_no_position():
+def test_clearing_frees_the_states_and_loses_no_position():
     store = new_store(1 << 30)
-    matcher = kernel.Grammar(store, table_of("[a-z]{2}!", "regex")).matcher()
-    assert all(map(matcher.accept, b"ab")) and store.size_bytes > 0
+    matcher = kernel.Grammar(store, table_of('root ::= "(" root? ")"', "ebnf")).matcher()
+    assert all(map(matcher.accept, b"(" * 5000 + b")" * 4999))
+    held, work = store.size_bytes, store.work_done
     store.clear()
-    assert store.size_bytes == 0
-    assert allowed(matcher, BYTES) == ({ord("!")}, False)
+    assert store.size_bytes < held / 20
+    assert allowed(matcher, BYTES) == ({ord(")")}, False) and store.work_done - work < 100
+    matcher.rollback(6000)  # Past the positions that were kept.
+    assert allowed(matcher, BYTES) == (set(b"()"), False)
 
 
 def test_a_dropped_grammar_gives_its_memory_back():
@@ -78,16 +82,17 @@ def test_a_dropped_grammar_gives_its_memory_back():
 
 
 def test_too_much_work_ends_one_request_and_no_other():
-    ambiguous = 'root ::= root root root | root root | "a" root "a" | "a"'
-    compiled = ENGINES.compile(ENGINES.plan(reading_of(ambiguous, "ebnf")))
+    compiled = ENGINES.compile(ENGINES.plan(reading_of(AMBIGUOUS, "ebnf")))
     patient = Settings(step_seconds=1e6, match_seconds=1e6)
     greedy, modest = (GuardedMatcher(compiled.matcher, EndRules(BYTES), patient) for _ in range(2))
-    for _ in range(5000):
-        greedy.accept(ord("a"))
-    modest.accept(ord("a"))
+    for byte in random.Random(0).choices(b"ab", k=5000):
+        greedy.accept(byte)
+    for byte in b"bb":
+        modest.accept(byte)
     ENGINES.store.flush()
     assert greedy.error.cause is Cause.MATCH_BUDGET and 10 < greedy.error_at < 5000
-    assert modest.error is None and modest.answer(1) == [ord("a")]
+    assert "ambiguous" in greedy.error.detail
+    assert modest.error is None and modest.answer(2) == list(b"bb")
 
 
 def test_the_batch_calls_charge_the_budget_of_time():

@@ -167,7 +167,7 @@ def test_a_step_touches_only_its_constrained_and_faulty_rows(world):
     repair_ids(ids, world.vocab.size, step.status)
     step.conclude(step.status[:, None])
     assert ids[0] == 0
-    assert step.read() == {
+    assert step.read()[0] == {
         0: Fault(0, Cause.BAD_TOKEN_ID),
         2: Fault(0, Cause.INTERNAL),
         3: Fault(0, Cause.BAD_LOGITS),

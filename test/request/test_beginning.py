@@ -24,7 +24,7 @@ def compiled(request):
 
 def goes_on(compiled, beginning, rest):
     matcher = compiled.matcher()
-    Beginning(json=beginning).continue_json(matcher, VOCAB)
+    list(Beginning(json=beginning).continue_json(matcher, VOCAB))
     return all(map(matcher.accept, VOCAB.spell(rest.encode()))) and matcher.is_complete()
 
 

@@ -51,6 +51,39 @@ SCHEMAS = [
     STRING | {"pattern": r"^\w+@\w+\.(com|org)$", "minLength": 12, "maxLength": 20},
     {"type": "array", "items": STRING, "uniqueItems": True},
     {},
+    {"type": "array", "items": {"type": "number"}, "uniqueItems": True, "minItems": 3},
+    {
+        "type": "array",
+        "items": STRING | {"pattern": "^[ab]{1,2}$"},
+        "uniqueItems": True,
+        "minItems": 6,
+    },
+    {
+        "items": {
+            "items": {"type": "integer"},
+            "uniqueItems": True,
+            "minItems": 3,
+            "type": "array",
+        },
+        "minItems": 2,
+        "type": "array",
+    },
+    {"type": "object", "properties": {"b": {"type": "array", "minItems": 100_000}, "a": STRING}},
+    {
+        "type": "object",
+        "properties": {
+            f"name{n}": (STRING, {"type": "boolean"}, PERSON["properties"]["name"])[n % 3]
+            for n in range(12)
+        },
+        "required": [f"name{n}" for n in range(9)],
+        "x-grammar-guard": {"key_order": "any", "undeclared_keys": True},
+    },
+    {
+        "type": "object",
+        "properties": {f"name{9 - n}": (STRING, {"type": "boolean"})[n % 2] for n in range(10)},
+        "required": ["name9", "name4", "name1"],
+        "x-grammar-guard": {"key_order": "loose"},
+    },
 ]
 OTHERS = [
     ("regex", r"(?=.*fox)(?=.*dog).{5,60}"),
@@ -139,3 +172,11 @@ def test_drafts_that_the_budget_forbids_are_not_reached():
     pool = Pool(ENGINES.store, np.zeros((4, VOCAB.words), np.int32))
     pool.mask_batch([matcher.handle], [np.array([row]) for row in chain], numbers)
     assert (numbers >= 0).tolist() == [True, True, True, False]
+
+
+def test_a_long_shortest_reply_is_measured_in_a_few_rounds():
+    matcher = compile_closing(
+        {"type": "array", "items": {"const": True}, "minItems": 100_000}
+    ).matcher()
+    before = ENGINES.store.work_done
+    assert matcher.need() == 200_001 and ENGINES.store.work_done - before < 1000

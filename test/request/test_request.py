@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.request.budget import MatchBudget
 from grammar_guard.request.closers import ClosingMatcher, find_closers
+from grammar_guard.request.cpu_budget import MatchBudget
 from grammar_guard.request.ending import EndRules
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.settings import Settings

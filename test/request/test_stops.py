@@ -1,8 +1,10 @@
 import random
+import re
 
 import pytest
 
 from grammar_guard.request.stops import StopScanner, trim
+from grammar_guard.settings import Settings
 from support.vocabularies import toy
 
 PIECES = ["a", "b", ";", "a;", ";;", ";a;", "é".encode()[:1], "é".encode()[1:]]
@@ -74,3 +76,43 @@ def test_the_start_of_a_stop_string_is_undecided():
         watching.scan([0, 6, 7, 1], length)
         undecided.append(watching.is_undecided())
     assert undecided == [False, True, True, False]
+
+
+@pytest.mark.parametrize(
+    "regex",
+    [
+        *(".*b;", "a{2,3}b", "(?i)A[;B]+a", "(ab|;)*;;", r"\bab\b", "^a", "b$", r"b\Z", "é.a"),
+        *("(?m)^b;?$", "(?s)a.b", r"[^a]\s\w", r"\Ba;", "a*", "(?a:\\w)(?i:B){2}?", "(a|)+;b"),
+    ],
+)
+def test_a_regular_regex_first_stops_where_python_first_finds_it(regex):
+    vocab, rng = toy([*PIECES, "\n", "b\n", "\na"]), random.Random(0)
+    for _ in range(60):
+        choices = [*([token] for token in (0, 1, 2, 3, 4, 5, 8, 9, 10)), [6, 7]]
+        tokens = [token for _ in range(12) for token in rng.choice(choices)]
+        watching = StopScanner(vocab, (), [regex], regex_window=99, keep_stop=False)
+        texts = (b"".join(vocab.pieces[t] for t in tokens[:n]) for n in range(1, len(tokens) + 1))
+        found = [
+            n
+            for n, text in enumerate(texts, 1)
+            if (whole := text.decode(errors="ignore")) and re.search(regex, whole)
+        ]
+        stops = watching.scan(tokens, len(tokens))
+        assert [stop.length for stop in stops[:1]] == found[:1], tokens
+        assert not watching._searched
+
+
+def test_a_regular_regex_keeps_no_more_than_its_own_states():
+    watching = scanner(regexes=[".*b;", "(a|aa)+;"])
+    assert watching.scan([0] * 20_000, 20_000) == []
+    assert all(len(automaton._moves) < 20 for automaton in watching._automata.values())
+
+
+@pytest.mark.parametrize(("regex", "is_costly"), [(r"(a|aa)+\1;", True), ("a(?=;)", False)])
+def test_any_other_regex_is_under_the_requests_budget(regex, is_costly):
+    watching = StopScanner(
+        VOCAB, (), [regex], regex_window=999, keep_stop=False, settings=Settings()
+    )
+    stops = watching.scan([0] * 80 + [1, 3], 82)
+    assert watching.is_timed and watching.is_over_budget is is_costly
+    assert [stop.length for stop in stops] == ([] if is_costly else [82])

@@ -60,7 +60,7 @@ mask.apply(logits)
 print(*("".join(t for t, x in zip("abce", row) if x == 0) for row in logits))
 logits[6, 1] = float("nan")
 mask.apply(logits)
-print({index: (fault.offset, fault.cause.value) for index, fault in state.step.read().items()})
+print({index: (fault.offset, fault.cause.value) for index, fault in state.step.read()[0].items()})
 """
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from itertools import islice
 from typing import Any, get_args
@@ -12,8 +12,8 @@ from typing import Any, get_args
 from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, Kind
 from grammar_guard.errors import Cause, GuardError, as_guard_error
-from grammar_guard.host import release, runtime
-from grammar_guard.host.finish import refuse
+from grammar_guard.host import release, runtime, waiting
+from grammar_guard.host.finish import PLAIN_STOPS, refuse
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.reasoning import Answer, reasoning_matcher
 from grammar_guard.host.runtime import Runtime
@@ -22,8 +22,9 @@ from grammar_guard.request.beginning import Beginning
 from grammar_guard.request.closers import ClosingMatcher, find_closers
 from grammar_guard.request.closing import BudgetedMatcher
 from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
-from grammar_guard.request.stops import StopScanner, compile_stop
+from grammar_guard.request.guard import GuardedMatcher, Opening
+from grammar_guard.request.stop_regex import compile_stop
+from grammar_guard.request.stops import StopScanner
 from grammar_guard.sandbox.cache import Entry, Verdict, merge_verdicts
 from grammar_guard.sandbox.compiler import Prepared
 
@@ -74,20 +75,45 @@ def take_ready(original: Callable[..., list[Any]], manager: Any) -> list[Any]:
     ready = [req for req in queue if req.grammar is None]  # An abort clears it.
     if ready:
         state.cache.keep_only({answer.constraint for answer in map(_answer_of, queue) if answer})
-    settled = state.cache.settle(_agree(state, manager))
-    if settled and state.reports:
+    due = waiting.due(state, queue)
+    verdicts, prepared = _agree(state, manager, waiting.prepare(state, due))
+    for index in sorted(prepared):
+        waiting.finish_preparing(state, due[index])
+        ready.append(due[index])
+    bound = _bind_settled(state, queue, state.cache.settle(verdicts))
+    ready += [req for req in bound if not _has_to_wait(req)]
+    if (new := [req for req in bound if _has_to_wait(req)]) and manager.pp_size == 1:
+        prepared = state.ranks.combine(waiting.prepare(state, new), _in_all)
+        ready += [new[index] for index in sorted(prepared)]
+    release.dequeue(manager, ready)
+    return ready
+
+
+def _bind_settled(state: Runtime, queue: list[Any], settled: dict[Constraint, Entry]) -> list[Any]:
+    """Returns the requests that were waiting for these constraints."""
+    if not settled:
+        return []
+    if state.reports:
         state.metrics.cache_bytes.set(state.cache.size_bytes)
         for entry in settled.values():
             if isinstance(done := entry.prepared, Prepared):
                 state.metrics.compile_seconds.labels(done.engine).observe(done.seconds)
     entries = {(constraint.kind, constraint.text): entry for constraint, entry in settled.items()}
-    for req in [req for req in queue if req.grammar_key in entries] if entries else ():
-        if (answer := _answer_of(req)) is not None:
-            ready.append(req)
-            with _refusing_on_error(state, req):
-                _bind(state, req, answer, entries[req.grammar_key])
-    release.dequeue(manager, ready)
-    return ready
+    bound = [req for req in queue if req.grammar_key in entries and _answer_of(req)]
+    for req in bound:
+        with _refusing_on_error(state, req):
+            _bind(state, req, _answer_of(req), entries[req.grammar_key])  # type: ignore[arg-type]
+            if isinstance(req.grammar, RequestGrammar) and req.grammar.guard.may_wait:
+                req.grammar.guard.is_ready = False  # Its first mask may be costly.
+    return bound
+
+
+def _has_to_wait(req: Any) -> bool:
+    return isinstance(req.grammar, RequestGrammar) and not req.grammar.guard.is_ready
+
+
+def _in_all(by_rank: list[set[int]]) -> set[int]:
+    return set.intersection(*by_rank)
 
 
 @contextlib.contextmanager
@@ -108,29 +134,30 @@ def _admit(state: Runtime, original: Callable[..., bool], manager: Any, req: Any
     original(manager, req)  # Our backend never has it queue the request.
     for regex in params.stop_regex_strs or ():
         compile_stop(regex)
-    if req.grammar is None:
-        return False
     answer = _answer_of(req)
     if answer is None:
-        _bind_thinking_only(state, req)
-        return False
-    entry = state.cache.look_up(answer.constraint)
-    if state.reports:
-        (state.metrics.cache_misses if entry is None else state.metrics.cache_hits).inc()
-    if entry is None:
-        req.grammar_key = answer.constraint.kind, answer.constraint.text
+        _bind_plain(state, req)
+    else:
+        entry = state.cache.look_up(answer.constraint)
+        if state.reports:
+            (state.metrics.cache_misses if entry is None else state.metrics.cache_hits).inc()
+        if entry is None:
+            req.grammar_key = answer.constraint.kind, answer.constraint.text
+            release.enqueue(manager, req)
+            return True
+        _bind(state, req, answer, entry)
+    if waits := _has_to_wait(req):
         release.enqueue(manager, req)
-        return True
-    _bind(state, req, answer, entry)
-    return False
+    return waits
 
 
 def _kind_of(req: Any) -> Kind | None:
     return next((k for k in get_args(Kind) if getattr(req.sampling_params, k) is not None), None)
 
 
-def _agree(state: Runtime, manager: Any) -> dict[int, Verdict]:
-    verdicts: dict[int, Verdict] = {}
+def _agree(state: Runtime, manager: Any, prepared: set[int]) -> tuple[dict[int, Verdict], set[int]]:
+    """The verdicts on pending constraints, and the requests that every rank has prepared."""
+    agreed: tuple[dict[int, Verdict], set[int]] = {}, set()
     if manager.pp_rank == 0:
         scheduler = manager.scheduler
         busy = scheduler.last_batch or scheduler.waiting_queue or scheduler.running_batch.reqs
@@ -138,9 +165,12 @@ def _agree(state: Runtime, manager: Any) -> dict[int, Verdict]:
             # With nothing to run, the loop would only spin against the compile.
             first = list(islice(state.cache.pending.values(), state.settings.workers + 1))
             wait(first, limits.IDLE_WAIT_SECONDS, FIRST_COMPLETED)
-        verdicts = state.ranks.combine(state.cache.local_verdicts(), merge_verdicts)
+        agreed = state.ranks.combine(
+            (state.cache.local_verdicts(), prepared),
+            lambda all_: (merge_verdicts([v for v, _ in all_]), _in_all([p for _, p in all_])),
+        )
     # As in stock SGLang, the first pipeline stage decides for the others.
-    return manager._pp_sync_ready_failed(verdicts, None)[0]
+    return manager._pp_sync_ready_failed(*agreed)
 
 
 def _answer_of(req: Any) -> Answer | None:
@@ -149,17 +179,52 @@ def _answer_of(req: Any) -> Answer | None:
     return grammar if isinstance(grammar, Answer) else getattr(grammar, "grammar", None)
 
 
-def _bind_thinking_only(state: Runtime, req: Any) -> None:
-    """For a plain request under strict thinking."""
-    wrap = req.grammar
-    beginning = Beginning.of(req.sampling_params.custom_params, req.origin_input_ids)
+def _stop_scanner(state: Runtime, params: Any, strings: Sequence[str]) -> StopScanner | None:
+    if not (strings or params.stop_regex_strs):
+        return None
+    return StopScanner(
+        state.vocab,
+        strings,
+        params.stop_regex_strs,
+        regex_window=params.stop_regex_max_len + 1,
+        keep_stop=params.no_stop_trim,
+        # Pipeline stages could not agree on which of them ran out of time.
+        settings=state.settings if state.is_one_stage else None,
+    )
 
-    def open_matcher() -> Matcher:
+
+def _opened(
+    opening: Callable[[], Opening], beginning: Beginning
+) -> Callable[[], Matcher | Opening]:
+    """Without a beginning, an opening has no slices, and is run at once."""
+
+    def run() -> Matcher:
+        try:
+            next(opening())
+        except StopIteration as done:
+            return done.value
+        raise AssertionError("an opening yielded with no beginning")
+
+    return opening if beginning else run
+
+
+def _bind_plain(state: Runtime, req: Any) -> None:
+    """Takes over its stop regexes, and under strict thinking, its thinking."""
+    params, wrap = req.sampling_params, req.grammar
+    if params.stop_regex_strs and release.checks_own_stops(req):
+        setattr(req, PLAIN_STOPS, _stop_scanner(state, params, ()))
+        params = req.sampling_params = copy.copy(params)  # A batch may share one.
+        params.stop_regex_strs, params.stop_regex_max_len = [], 0
+    if wrap is None:
+        return
+    beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
+
+    def open_matcher() -> Opening:
         matcher = reasoning_matcher(wrap, state.vocab, frozenset())
-        beginning.resume(matcher, state.vocab)
+        yield from beginning.resume(matcher, state.vocab)
         return matcher
 
-    guard = GuardedMatcher(open_matcher, EndRules(state.vocab), state.settings)
+    guard = GuardedMatcher(_opened(open_matcher, beginning), EndRules(state.vocab), state.settings)
     req.grammar = RequestGrammar(guard, None)
 
 
@@ -169,7 +234,7 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         refuse(state, req, constraint, entry.refusal)
         return
     params = req.sampling_params = copy.copy(req.sampling_params)  # A batch may share one.
-    beginning = Beginning.of(params.custom_params, req.origin_input_ids)
+    beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
     named = prepared.named_tokens if isinstance(prepared, Prepared) else frozenset()
     closers = find_closers(state.vocab, constraint.text)
     ends = EndRules(
@@ -182,14 +247,14 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
         keep_stop=params.no_stop_trim,
     )
 
-    def open_matcher() -> Matcher:
+    def open_matcher() -> Opening:
         if not isinstance(prepared, Prepared):
             raise GuardError(*prepared.args)  # type: ignore[union-attr]
         matcher = answer.bind(prepared.compiled).matcher
-        beginning.continue_json(matcher, state.vocab)
+        yield from beginning.continue_json(matcher, state.vocab)
         if wrap is not answer:
             matcher = reasoning_matcher(wrap, state.vocab, ends.ids - ends.textual)
-        beginning.resume(matcher, state.vocab)
+        yield from beginning.resume(matcher, state.vocab)
         if closers:
             matcher = ClosingMatcher(matcher, state.vocab, closers)
         # With `n` above 1, SGLang first sends a copy of the request that generates nothing.
@@ -198,19 +263,11 @@ def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
             matcher = BudgetedMatcher(matcher, answer.matcher.automaton, budget)
         return matcher
 
-    stops = None
-    if params.stop_strs or params.stop_regex_strs:
-        stops = StopScanner(
-            state.vocab,
-            params.stop_strs,
-            params.stop_regex_strs,
-            regex_window=params.stop_regex_max_len + 1,
-            keep_stop=params.no_stop_trim,
-        )
+    may_wait = waiting.may_wait(state, req)
     req.grammar = RequestGrammar(
-        GuardedMatcher(open_matcher, ends, state.settings),
+        GuardedMatcher(_opened(open_matcher, beginning), ends, state.settings, may_wait),
         constraint,
-        stops=stops,
+        stops=_stop_scanner(state, params, params.stop_strs),
         beginning=beginning,
         check=prepared.check if isinstance(prepared, Prepared) else None,
         hides_end=bool(named or closers) and params.skip_special_tokens and params.no_stop_trim,

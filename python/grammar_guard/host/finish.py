@@ -15,15 +15,18 @@ from sglang.srt.runtime_context import get_serving
 
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.host import release, runtime
+from grammar_guard.host import release, runtime, waiting
 from grammar_guard.host.detokenizer import FROM_END, KEEP
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.sampling import FAULTS
-from grammar_guard.request.stops import Stop
+from grammar_guard.request.stops import Stop, StopScanner
 from grammar_guard.step.faults import Fault, cause_of, code_of
 
 finish_reasons: Any = importlib.import_module(release.FINISH_REASONS)
+
+PLAIN_STOPS = "grammar_guard_stops"
+"""The attribute of a plain request that holds the scanner of its stop regexes."""
 
 _DETAILS = {
     Cause.DEAD_END: "the constraint and the sampling settings leave no token to go on with",
@@ -99,7 +102,10 @@ def process_batch_result(
     original: Callable[..., Any], scheduler: Any, batch: Any, result: Any
 ) -> Any:
     state, step = runtime.active, getattr(result, FAULTS, None)
-    if state is None or step is None or not (faults := step.read()):
+    if state is None or step is None:
+        return original(scheduler, batch, result)
+    faults, skipped_rows = step.read()
+    if not faults and not skipped_rows:
         return original(scheduler, batch, result)
     # A fault is ignored if its row yields no token, as in a middle prefill chunk or on retraction.
     state.faults = {batch.reqs[i]: fault for i, fault in faults.items() if i < len(batch.reqs)}
@@ -109,6 +115,8 @@ def process_batch_result(
         for req, fault in state.faults.items():
             req.to_finish = req.to_finish or _fault_reason(state, req, fault.cause)
     try:
+        if skipped := [batch.reqs[i] for i in skipped_rows]:
+            return waiting.set_aside(state, skipped, lambda: original(scheduler, batch, result))
         return original(scheduler, batch, result)
     finally:
         state.faults = {}
@@ -133,7 +141,7 @@ def update_finish_state(original: Callable[..., None], req: Any, new_accepted_le
 
     grammar = req.grammar
     if req.to_finish or not isinstance(grammar, RequestGrammar) or grammar.constraint is None:
-        _finish_plain(original, req, start, valid_len)
+        _finish_plain(state, original, req, start, valid_len)
     else:
         _finish_constrained(state, req, grammar, start, valid_len)
     if fault is not None and not req.finished():
@@ -141,16 +149,43 @@ def update_finish_state(original: Callable[..., None], req: Any, new_accepted_le
     return None
 
 
-def _finish_plain(original: Callable[..., None], req: Any, start: int, valid_len: int) -> None:
-    """SGLang's own rules, on the tokens before the fault."""
-    ids = req.output_ids
+def _finish_plain(
+    state: Runtime, original: Callable[..., None], req: Any, start: int, valid_len: int
+) -> None:
+    """SGLang's own rules, on the tokens before the fault. Only its stop regexes are ours."""
+    ids, stop = req.output_ids, None
+    scanner = None if req.to_finish else getattr(req, PLAIN_STOPS, None)
+    if scanner is not None:
+        stops = _scan(state, req, scanner, min(valid_len, req.sampling_params.max_new_tokens))
+        if stops is None:
+            return
+        if stops:
+            stop, valid_len = stops[0], stops[0].length
     if valid_len == len(ids) or req.to_finish:
         original(req, len(ids) - start)
     elif valid_len > start:
-        faulty_ids = ids[valid_len:]
+        later_ids = ids[valid_len:]
         del ids[valid_len:]
         original(req, valid_len - start)
-        ids.extend(faulty_ids)
+        ids.extend(later_ids)
+    if stop is None:
+        return
+    # As in SGLang, a regex yields only to what came before it, or to a stop string.
+    is_string = isinstance(req.finished_reason, finish_reasons.FINISH_MATCHED_STR)
+    if not req.finished() or not (is_string or (req.finished_len or valid_len) < valid_len):
+        req.finished_reason = finish_reasons.FINISHED_MATCHED_REGEX(stop.matched)
+        req.finished_len = valid_len
+
+
+def _scan(state: Runtime, req: Any, scanner: StopScanner, length: int) -> list[Stop] | None:
+    """None if a stop regex has passed the request's budget on some rank, which ends the request."""
+    stops = scanner.scan(req.output_ids, length)
+    if not (scanner.is_timed and state.ranks.highest(scanner.is_over_budget)):
+        return stops
+    constraint = req.grammar.constraint if isinstance(req.grammar, RequestGrammar) else None
+    req.finished_reason = abort_reason(state, req.rid, constraint, scanner.budget_error())
+    req.finished_len = length
+    return None
 
 
 def _finish_constrained(
@@ -161,7 +196,9 @@ def _finish_constrained(
     for token in ids[len(guard.tokens) : length]:
         guard.accept(token)
 
-    stops = grammar.stops.scan(ids, length) if grammar.stops else []
+    stops = _scan(state, req, grammar.stops, length) if grammar.stops else []
+    if stops is None:
+        return
     may_end = bool(stops) or length == most or not guard.ends.ids.isdisjoint(ids[start:length])
     if not may_end:
         return  # A failure comes back as a fault of the next step, on which the ranks agree.

@@ -62,7 +62,7 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         self.check = check
         self.hides_end = hides_end
         """Whether a control token that ends the reply has to be left out of it."""
-        self.beginning = beginning or Beginning()
+        self.beginning = Beginning() if beginning is None else beginning
         self.is_counted = False
         """Whether the metrics have its finish reason."""
         self.unchecked: bytes | None = None
@@ -82,6 +82,11 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         self._given = max(self._given - k, 0)
         self.guard.rollback(len(self.guard.tokens) - self._given)
         self.current_token = self.guard.tokens[-1] if self._given else None
+
+    def take_back(self, length: int) -> None:
+        """Drops the tokens of a step that had no mask for it, and those after."""
+        self.guard.take_back(length)
+        self._given, self.finished = length, False
 
     def restart(self) -> None:
         self.rollback(self._given)

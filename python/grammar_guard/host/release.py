@@ -18,13 +18,16 @@ HF_LOADERS = "sglang.srt.hf_transformers" if _IS_1_0 else "sglang.srt.utils.hf_t
 VERIFIES_OUR_DRAFTS = _IS_1_0
 """Whether NGRAM's worker has the form that GRAMMAR's is derived from."""
 
+CAN_SET_ASIDE = _IS_1_0
+"""Whether a request that moves to another list loses the tokens of its steps under way."""
+
 _DECODE = "An exception in one request's fill kills the scheduler, and empty rows go unnoticed."
 _TREE = "The tree walk trusts draft ids, catches too little, and can empty a parent's row."
 _ACCEPT = "Only the faults on the accepted path count, and its ids are not checked."
 
 
 def mask_hooks() -> list[Hook]:
-    from grammar_guard.host import sampling
+    from grammar_guard.host import sampling, waiting
 
     if _IS_1_0:
         masks = "sglang.srt.sampling.grammar_mask"
@@ -38,6 +41,11 @@ def mask_hooks() -> list[Hook]:
                 "Verification has no sampler to screen at, and ranks do not agree on it.",
             ),
             Hook(f"{step}.commit", sampling.conclude_verify, _ACCEPT),
+            Hook(
+                "sglang.srt.constrained.grammar_manager.GrammarManager._abort",
+                waiting.abort,
+                "A request in the grammar queue is taken to have no output yet.",
+            ),
         ]
     info = "sglang.srt.sampling.sampling_batch_info.SamplingBatchInfo"
     speculative = "sglang.srt.speculative"
@@ -46,6 +54,11 @@ def mask_hooks() -> list[Hook]:
         Hook(f"{speculative}.spec_utils.build_grammar_vocab_mask", _build_tree_mask, _TREE),
         Hook(f"{speculative}.eagle_utils.eagle_sample", _eagle_sample, _ACCEPT),
     ]
+
+
+def checks_own_stops(req: Any) -> bool:
+    """False for beam search and diffusion, whose output does not grow token by token."""
+    return req.dllm_config is None and not (_IS_1_0 and req.beam_group is not None)
 
 
 def enqueue(manager: Any, req: Any) -> None:

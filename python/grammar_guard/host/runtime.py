@@ -48,6 +48,14 @@ class Runtime:
     """Whether this rank logs and counts requests. The others would repeat it."""
     has_detokenizer: bool = True
     """False under SGLang's Rust frontend, which neither trims for us nor takes messages."""
+    is_one_stage: bool = True
+    """False under pipeline parallelism."""
+    bounds_steps: bool = False
+    """Whether a request can wait for its mask here; see `waiting.py`."""
+    overdraft: int = 0
+    """Below 0 once the work on waiting requests has passed its bound."""
+    launched: Any = None
+    """The batch that was launched last."""
     preloaded: dict[str, str] = field(default_factory=dict)
     kernel_problem: str | None = None
     """Why the torch reference serves in place of the device's kernel."""

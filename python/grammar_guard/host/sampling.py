@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from grammar_guard.errors import GuardError
-from grammar_guard.host import runtime
+from grammar_guard.host import runtime, waiting
 from grammar_guard.host.grammar import RequestGrammar, apply_stock_kernel
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.step.batch import Batch, BatchMask
@@ -167,6 +167,7 @@ def run_batch(
         for index, error in pp_proxy_tensors.tensors.pop(FAULTS, ()):
             if isinstance(grammar := batch.reqs[index].grammar, RequestGrammar):
                 grammar.guard.fail(error)
+    waiting.begin_step(state, batch)
     # It stays current after the return, since 0.5.23 samples only then under overlap.
     state.step = step = StepFaults()
     result = original(scheduler, batch, pp_proxy_tensors, **kwargs)

@@ -19,7 +19,7 @@ from sglang.srt.runtime_context import (
 
 import grammar_guard_kernel as kernel
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.host import agreement, preload, runtime
+from grammar_guard.host import agreement, preload, runtime, waiting
 from grammar_guard.host.model import load_tokenizer
 from grammar_guard.host.ranks import Ranks
 from grammar_guard.host.runtime import logger
@@ -50,6 +50,8 @@ def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
     state.metrics = Metrics(enabled=ranks.leads and get_observability().enable_metrics)
     # Not `scheduler.rust_server`, which only the first rank has.
     state.has_detokenizer = not envs.SGLANG_RUST_SERVER.get()
+    state.is_one_stage = manager.pp_size == 1
+    state.bounds_steps = waiting.is_possible(state)
     state.preloaded = preload.compile_and_keep(state)
     state.masks.reserve(scheduler.device)
     state.kernel_problem = kernel.self_check(scheduler.device, state.vocab.size)
@@ -73,6 +75,7 @@ def get_init_info(original: Callable[..., dict[str, Any]], scheduler: Any) -> di
     info: dict[str, Any] = {"active": runtime.active is not None, "version": _VERSION}
     if (state := runtime.active) is not None:
         info["kernel"] = kernel.kernel_name(scheduler.device)
+        info["bounds_steps"] = state.bounds_steps
         info["settings"] = dataclasses.asdict(state.settings)
     reports = agreement.exchange(_report(), scheduler.world_group.ranks)
     if (replica := get_parallel().dp_rank) is not None and not get_parallel().attn_dp_enabled:

@@ -1,14 +1,20 @@
-"""The start of a reply that is already in the input: resumed tokens, or a continued message."""
+"""The start of a reply that is already in the input: resumed tokens, or a continued message.
+
+It can be as long as the context. So it is matched by generators, which yield the work that each
+short slice took, and the scheduler runs them a little in each step.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from grammar_guard.errors import Cause, GuardError
+from grammar_guard import limits
+from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.matcher.protocol import Matcher
+from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 
 RESUMED_TOKENS = "grammar_guard_resumed_tokens"
@@ -16,12 +22,14 @@ RESUMED_TOKENS = "grammar_guard_resumed_tokens"
 CONTINUED_JSON = "grammar_guard_beginning"
 """In `custom_params`, set by the HTTP layer: the text of a message that is to be continued."""
 
-JSON_STRING = r'"(?:[^"\\]|\\.?)*+"?'
+JSON_STRING = r'"(?:[^"\\]++|\\.?)*+"?'
 """A JSON string, which may be unfinished."""
 _SPACE = r"[ \t\n\r]"
+_WORD = r'[^][{},:" \t\n\r]++'
 # A run of whitespace before anything else may end a number, so the matcher has to see it.
-_STRING_OR_GAP = re.compile(
-    rf"({JSON_STRING})|{_SPACE}*+([][{{}},:]){_SPACE}*|(?<=\"){_SPACE}+|({_SPACE})+", re.DOTALL
+_PIECE = re.compile(
+    rf"({JSON_STRING}|{_WORD})|{_SPACE}*+([][{{}},:]){_SPACE}*|(?<=\"){_SPACE}+|({_SPACE})+",
+    re.DOTALL,
 )
 
 
@@ -35,53 +43,72 @@ class Beginning:
     """What the final check has to see before the tokens that the matcher reports."""
 
     @classmethod
-    def of(cls, custom_params: Any, input_ids: Sequence[int]) -> Beginning:
+    def of(cls, custom_params: Any, input_ids: Sequence[int], settings: Settings) -> Beginning:
         params = custom_params if isinstance(custom_params, Mapping) else {}
         if (count := params.get(RESUMED_TOKENS)) is None:
             text = params.get(CONTINUED_JSON)
-            return cls(json=text if isinstance(text, str) else "")
+            text = text if isinstance(text, str) else ""
+            # A message's text is in the prompt. Only what a client sets itself can be longer.
+            if len(text) > max(
+                settings.max_constraint_bytes, limits.LONGEST_TOKEN * len(input_ids)
+            ):
+                most = settings.max_constraint_bytes
+                raise over_limit(f"{CONTINUED_JSON} is too long", "max_constraint_bytes", most)
+            return cls(json=text)
         if type(count) is not int or not 0 <= count <= len(input_ids):
             detail = f"must be a whole number from 0 to the input's {len(input_ids)} tokens"
             raise GuardError(Cause.INVALID_CONSTRAINT, f"{RESUMED_TOKENS} {detail}")
         return cls(resumed=input_ids[len(input_ids) - count :])
 
-    def continue_json(self, matcher: Matcher, vocab: Vocabulary) -> None:
+    def __bool__(self) -> bool:
+        return bool(self.json or len(self.resumed))
+
+    def continue_json(self, matcher: Matcher, vocab: Vocabulary) -> Iterator[int]:
         """Advances the answer's own matcher over `json`, or leaves it where it does not fit."""
-        for text in _layouts(self.json) if self.json else ():
-            data = text.encode(errors="replace")
-            try:
-                tokens = vocab.spell(data)
-            except ValueError:
-                continue
-            if (taken := _advance(matcher, tokens, vocab)) == len(tokens):
-                self.answer = data
+        for gap in ("", " ") if self.json else ():  # Every style allows one of these.
+            taken, text = 0, bytearray()
+            for part in _laid_out(self.json, gap):
+                text += (data := part.encode(errors="replace"))
+                try:
+                    tokens = vocab.spell(data, limits.BEGINNING_TOKEN_BYTES)
+                except ValueError:
+                    break
+                taken += (count := _advance(matcher, tokens, vocab))
+                yield count * limits.BEGINNING_TOKEN_WORK
+                if count < len(tokens):
+                    break
+            else:
+                self.answer = bytes(text)
                 return
             if taken:
                 matcher.rollback(taken)
 
-    def resume(self, matcher: Matcher, vocab: Vocabulary) -> None:
+    def resume(self, matcher: Matcher, vocab: Vocabulary) -> Iterator[int]:
         """Advances the whole reply's matcher over `resumed`, which has to fit."""
-        if (taken := _advance(matcher, self.resumed, vocab)) < len(self.resumed):
-            detail = (
-                f"the constraint does not allow resumed token {taken} (id {self.resumed[taken]})"
-            )
-            raise GuardError(Cause.INVALID_CONSTRAINT, f"{RESUMED_TOKENS}: {detail}")
+        text = bytearray(self.answer)
+        for start in range(0, len(self.resumed), limits.BEGINNING_SLICE):
+            tokens = self.resumed[start : start + limits.BEGINNING_SLICE]
+            if (count := _advance(matcher, tokens, vocab)) < len(tokens):
+                token = f"resumed token {start + count} (id {tokens[count]})"
+                detail = f"{RESUMED_TOKENS}: the constraint does not allow {token}"
+                raise GuardError(Cause.INVALID_CONSTRAINT, detail)
+            text += b"".join(vocab.pieces[token] for token in tokens)
+            yield count * limits.BEGINNING_TOKEN_WORK
         if matcher.answer is None:  # A reasoning matcher keeps the answer's tokens itself.
-            self.answer += b"".join(vocab.pieces[token] for token in self.resumed)
+            self.answer = bytes(text)
 
 
-def _layouts(text: str) -> list[str]:
-    """The same JSON with no whitespace, and with `", "` and `": "`. Every style allows one."""
-
-    def laid_out(gap: str) -> str:
-        def replace(found: re.Match[str]) -> str:
-            string, mark, space = found.groups("")
-            spaced = mark in (",", ":") and found.end() < len(text)
-            return string + mark + gap * spaced + " " * bool(space)
-
-        return _STRING_OR_GAP.sub(replace, text)
-
-    return [laid_out(""), laid_out(" ")]
+def _laid_out(text: str, gap: str) -> Iterator[str]:
+    """The same JSON in short parts, with `gap` after each `,` and `:`, and no other whitespace."""
+    part, size = "", limits.BEGINNING_SLICE
+    for found in _PIECE.finditer(text):
+        verbatim, mark, space = found.groups("")
+        spaced = mark in (",", ":") and found.end() < len(text)
+        part += verbatim + mark + gap * spaced + " " * bool(space)
+        if len(part) >= size:
+            yield from (part[start : start + size] for start in range(0, len(part), size))
+            part = ""
+    yield part
 
 
 def _advance(matcher: Matcher, tokens: Sequence[int], vocab: Vocabulary) -> int:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from time import thread_time
 from typing import Any, TypeVar
 
+from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError, as_guard_error
 from grammar_guard.matcher.protocol import Bitmask, Matcher
-from grammar_guard.request.budget import MatchBudget, too_much_work
 from grammar_guard.request.closing import BudgetedMatcher
+from grammar_guard.request.cpu_budget import MatchBudget, too_much_work
 from grammar_guard.request.ending import EndRules
 from grammar_guard.request.tree import DraftTree, walk_tree
 from grammar_guard.settings import Settings
 from grammar_guard_kernel import matcher as kernel
 
 T = TypeVar("T")
+
+Opening = Generator[int, None, Matcher]
+"""Makes a matcher in slices, and yields the work that each took outside the automaton."""
 
 
 class GuardedMatcher:
@@ -27,11 +31,27 @@ class GuardedMatcher:
     Once the automaton can take the request's tokens directly, as after its thinking, the native
     batch calls serve it. Its tokens then wait in `Store.queue`, and `error` is up to date only
     after `Store.flush`.
+
+    `open_matcher` may give an `Opening`, which `prepare` then runs. With `may_wait`, a step that
+    has too little work left for this request's mask skips it, and `prepare` goes on with that too.
     """
 
     def __init__(
-        self, open_matcher: Callable[[], Matcher], ends: EndRules, settings: Settings
+        self,
+        open_matcher: Callable[[], Matcher | Opening],
+        ends: EndRules,
+        settings: Settings,
+        may_wait: bool = False,
     ) -> None:
+        self.may_wait = may_wait
+        self.is_skipped = False
+        """Whether a step has skipped it, so that the tokens since then are not the reply's."""
+        self.is_ready = True
+        """False until `prepare` has done what its next step needs."""
+        self.waited_work = 0
+        """What `prepare` has spent on that so far."""
+        self.mask_seconds = 0.0
+        """What its last mask took, if that was not the batch call's."""
         self.ends = ends
         self.tokens: list[int] = []
         """Every token given to `accept`, also after the end or a failure."""
@@ -51,6 +71,8 @@ class GuardedMatcher:
         self._native: kernel.Matcher | None = None
         self._joined_at = 0  # From this index on, tokens go straight to `_native`.
         self._native_offset = 0  # Turns a count of its tokens into an index in `tokens`.
+        self._opening: Opening | None = None
+        self._skipped_at = 0
         self._guard(0, self._open, open_matcher)
 
     def native(self) -> kernel.Matcher | None:
@@ -60,9 +82,42 @@ class GuardedMatcher:
     def accept(self, token: int) -> None:
         if self.handle >= 0 and token not in self.ends.ids:
             self._queue += self.handle, token
-        elif self.end is None:
+        elif self.end is None and not self.is_skipped:
             self._guard(0, self._accept, token)
         self.tokens.append(token)
+
+    def skip(self) -> None:
+        """Its row has no mask in this step."""
+        self.is_skipped, self.handle, self._skipped_at = True, -1, len(self.tokens)
+
+    def take_back(self, length: int) -> None:
+        """Returns to the step that some rank skipped, where it had `length` tokens, and waits."""
+        self._guard(0, lambda: None)  # So that its queued tokens have been heard of.
+        error = self.error
+        if error is not None and self.error_at + (error.cause is Cause.REJECTED_TOKEN) > length:
+            # It came of a token that is now dropped, and the matchers stopped there.
+            self.error = None
+            del self.tokens[self.error_at :]
+        if self.is_skipped:
+            del self.tokens[self._skipped_at :]
+        self.is_skipped, self.is_ready, self.waited_work = False, False, 0
+        self.rollback(len(self.tokens) - length)
+
+    def prepare(self, work: int, store: kernel.Store) -> int:
+        """Spends about this much on what its next step needs. Returns the work that it took."""
+        before, spent = store.work_done, 0
+        while self._opening is not None and spent + store.work_done - before < work:
+            spent += self._guard(None, self._go_on_opening) or 0
+            self._opening = None if self.error else self._opening
+        if self._opening is None:
+            self.is_ready = True
+            if self.handle >= 0 and self._native is not None:
+                self.is_ready = not self._guard(None, self._native.prepare, work)
+            else:
+                spent += int(self.mask_seconds * limits.WORK_PER_SECOND)
+        spent += store.work_done - before
+        self.waited_work += spent
+        return spent
 
     def fail(self, error: GuardError) -> None:
         """Takes on a failure that the request met on another pipeline stage."""
@@ -109,7 +164,8 @@ class GuardedMatcher:
         """How many of `tokens` the matchers hold."""
         return len(self.tokens) if self.end is None else self.end + self.end_is_text
 
-    def _guard(self, masks: int, call: Callable[..., T], *args: Any) -> T | None:
+    def _guard(self, masks: int | None, call: Callable[..., T], *args: Any) -> T | None:
+        """The request is charged its time, less what that many masks earn, unless that is None."""
         try:
             if self._native is not None:
                 self._native.store.flush()
@@ -117,7 +173,9 @@ class GuardedMatcher:
                 return None
             started = thread_time()
             result = call(*args)
-            self._charge(thread_time() - started, masks)
+            if masks is not None:
+                self._charge(seconds := thread_time() - started, masks)
+                self.mask_seconds = seconds if masks else self.mask_seconds
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A Rust panic is not an `Exception`.
@@ -125,41 +183,68 @@ class GuardedMatcher:
             return None
         return result
 
-    def _on_report(self, outcome: kernel.Outcome, length: int, seconds: float) -> None:
-        """Records an error or a slow mask that a native batch call reports for this request."""
+    def _on_report(
+        self, outcome: kernel.Outcome, length: int, seconds: float, activity: kernel.Activity
+    ) -> None:
+        """Records what a native batch call reports for this request."""
         index = length + self._native_offset
         try:
-            if outcome is kernel.Outcome.REJECTED:
+            if outcome is kernel.Outcome.SLOW:
+                self._charge(seconds, 0, activity)
+            elif outcome is kernel.Outcome.WAITS:
+                self.skip()
+            elif outcome is kernel.Outcome.REJECTED:
                 raise _rejected(self.tokens[index])
-            if outcome is not kernel.Outcome.SLOW:
-                raise too_much_work() if outcome is outcome.TOO_MUCH_WORK else RuntimeError()
-            self._charge(seconds, 0)
+            else:
+                raise (
+                    too_much_work(activity) if outcome is outcome.TOO_MUCH_WORK else RuntimeError()
+                )
         except Exception as error:
             self._fail(error, index)
 
-    def _charge(self, seconds: float, masks: int) -> None:
+    def _charge(self, seconds: float, masks: int, activity: kernel.Activity | None = None) -> None:
         # The batch calls report only the slow masks. The others still add to the budget.
         unreported = len(self.tokens) - self._charged_at if self._native else 0
         self._charged_at = len(self.tokens)
-        self._budget.charge(seconds, max(masks, unreported))
+        self._budget.charge(seconds, max(masks, unreported), activity)
 
     def _fail(self, error: BaseException, index: int) -> None:
         if self.error is None:
-            error = too_much_work() if isinstance(error, kernel.TooMuchWork) else error
+            if isinstance(error, kernel.TooMuchWork):
+                error = too_much_work(error.activity)
             self.error, self.error_at, self.handle = as_guard_error(error), index, -1
 
-    def _open(self, open_matcher: Callable[[], Matcher]) -> None:
-        self._outer = open_matcher()
-        self.budgeted = self._outer if isinstance(self._outer, BudgetedMatcher) else None
+    def _open(self, open_matcher: Callable[[], Matcher | Opening]) -> None:
+        if isinstance(opened := open_matcher(), Generator):
+            self._opening, self.is_ready = opened, False
+        else:
+            self._start(opened)
+
+    def _go_on_opening(self) -> int:
+        assert self._opening is not None
+        try:
+            return next(self._opening)
+        except StopIteration as done:
+            self._opening = None
+            self._start(done.value)
+            return 0
+
+    def _start(self, matcher: Matcher) -> None:
+        self._outer = matcher
+        self.budgeted = matcher if isinstance(matcher, BudgetedMatcher) else None
         self._join(0)
 
     def _join(self, length: int) -> None:
         """Hands the request to the batch calls, unless it thinks or an end id may also be text."""
         if self._native is None and not self.ends.textual and (native := self._outer.native()):
-            native.join_batches(self.ends.offered, self.ends.wait(length), self._on_report)
+            native.join_batches(
+                self.ends.offered, self.ends.wait(length), self._on_report, self.may_wait
+            )
             self._native, self._queue = native, native.store.queue
             self._joined_at, self._native_offset = length, length - len(native)
-        self.handle = self._native.handle if self._native and self.end is None else -1
+        self.handle = (
+            self._native.handle if self._native and self.end is None and not self.is_skipped else -1
+        )
 
     def _rewind(self, fed: int, length: int) -> None:
         """Takes the matchers back from `fed` tokens to `length`."""

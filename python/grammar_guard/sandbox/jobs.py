@@ -18,7 +18,7 @@ from grammar_guard.constraints.tags import with_vocabulary
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
 from grammar_guard.matcher.protocol import Matcher, Plan
-from grammar_guard.request.budget import MatchBudget, too_much_work
+from grammar_guard.request.cpu_budget import MatchBudget, too_much_work
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 from grammar_guard_kernel.matcher import TooMuchWork
@@ -63,13 +63,17 @@ class Trial:
         plan = context.engines.plan(reading)
         started = time.process_time()
         try:
-            matcher = context.engines.compile(plan).matcher()
+            compiled = context.engines.compile(plan)
+            matcher = compiled.matcher()
             seconds = time.process_time() - started
             slowest = _try_masks(matcher, context)
-            if plan.closes and matcher.automaton:
-                matcher.automaton.need()
-        except TooMuchWork:
-            raise too_much_work() from None
+            if plan.closes:  # Again, with so little room that the masks are narrowed.
+                matcher = compiled.matcher()
+                assert matcher.automaton is not None
+                matcher.automaton.set_budget(matcher.automaton.need() + limits.TRIAL_MASKS // 2)
+                slowest = max(slowest, _try_masks(matcher, context))
+        except TooMuchWork as error:
+            raise too_much_work(error.activity) from None
         check = (
             None
             if reading.check is None

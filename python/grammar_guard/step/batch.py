@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,10 +30,14 @@ class BatchMask:
     """For each logits row, a row of `pool`, or -1 for no mask."""
     failed: dict[int, Cause]
     """The first logits row of each request that has failed on this rank."""
+    skipped: list[int]
+    """The same, for those whose mask did not fit in the step."""
 
 
 class MaskBuilder:
     def __init__(self, store: kernel.Store) -> None:
+        self.step_work = 0
+        """The bound on the step under way, or 0 where none of its requests can wait."""
         self._store = store
         self._pool: DevicePool | None = None
         self._scratch = np.empty((1, store.words), np.int32)
@@ -72,22 +77,31 @@ class MaskBuilder:
             pool = self.reserve(device, count)
         handles = [-1 if guard is None else guard.handle for guard in batch]
         try:
-            pool.native.mask_batch(handles, trees, pool.native_numbers)
+            pool.native.mask_batch(handles, trees, pool.native_numbers, self.step_work)
             others = [(i, guard) for i, guard in enumerate(batch) if guard and guard.handle < 0]
         except Exception:  # One by one, it becomes the failure of the request that caused it.
             pool = self.reserve(device, count)
             pool.numbers[:] = -1
             others = [(i, guard) for i, guard in enumerate(batch) if guard]
-        failed = {}
+        failed, skipped = {}, []
+        seconds_left = self.step_work / limits.WORK_PER_SECOND if self.step_work else math.inf
         for index, guard in others:
             numbers = pool.numbers[index * width : (index + 1) * width]
-            if guard.end is None and guard.error is None:
-                for node in self._fill(guard, [part[index] for part in trees]):
-                    numbers[node] = pool.native.add(self._scratch, node)
+            if guard.end is None and guard.error is None and not guard.is_skipped:
+                is_costly = guard.may_wait and guard.mask_seconds > limits.COSTLY_MASK_SECONDS
+                if is_costly and seconds_left < guard.mask_seconds:
+                    guard.skip()
+                else:
+                    for node in self._fill(guard, [part[index] for part in trees]):
+                        numbers[node] = pool.native.add(self._scratch, node)
+                    seconds_left -= guard.mask_seconds * is_costly
             if guard.end is None and guard.error is not None:
                 numbers[:] = -1
                 failed[index * width] = guard.error.cause
-        return BatchMask(pool.masks, pool.send(count), failed)
+            elif guard.is_skipped:
+                numbers[:] = -1
+                skipped.append(index * width)
+        return BatchMask(pool.masks, pool.send(count), failed, skipped)
 
     def _fill(self, guard: GuardedMatcher, tree: list[NDArray[np.int64]]) -> list[int]:
         """For a request that thinks, or has another engine. Returns the scratch rows written."""

@@ -20,6 +20,8 @@ from grammar_guard.step.batch import BatchMask
 _CAUSES = {kernel.EMPTY: Cause.DEAD_END, kernel.NOT_FINITE: Cause.BAD_LOGITS}
 _CAUSES |= dict(enumerate((c for c in Cause if c not in _CAUSES.values()), max(_CAUSES) + 1))
 _CODES = {cause: code for code, cause in _CAUSES.items()}
+# The step is taken again, so a fault that this hides comes up again.
+_SKIPPED = max(_CAUSES) + 1
 
 # Wins an argmax, and stays finite when divided by SGLang's lowest temperature.
 _CERTAIN = 1e30
@@ -62,10 +64,11 @@ class StepFaults:
     ) -> None:
         """`apply_elsewhere(logits, bitmask)` serves devices that the kernel does not."""
         self.status = self.by_token = None
-        if mask.failed:
+        if mask.failed or mask.skipped:
             codes = torch.zeros(len(logits), dtype=torch.int32, device="cpu")
             for row, cause in mask.failed.items():
                 codes[row] = code_of(cause)
+            codes[mask.skipped] = _SKIPPED
             self.status = codes.to(logits.device)
         numbers = mask.numbers
         if len(numbers) < len(logits):  # Rows that pad the batch.
@@ -91,20 +94,21 @@ class StepFaults:
             self._copied = torch.cuda.Event()
             self._copied.record()
 
-    def read(self) -> dict[int, Fault]:
-        """The first fault of each request that has one, by its place in the batch."""
+    def read(self) -> tuple[dict[int, Fault], list[int]]:
+        """By their places in the batch: each request's first fault, and those that were skipped."""
         if self._on_host is None:
-            return {}
+            return {}, []
         if self._copied is not None:
             self._copied.synchronize()
         codes = self._on_host.cpu().numpy()
         if not codes.any():
-            return {}
-        first = (codes != 0).argmax(axis=1)
-        return {
+            return {}, []
+        first, is_skipped = (codes != 0).argmax(axis=1), codes[:, 0] == _SKIPPED
+        faults = {
             int(row): Fault(int(first[row]), _CAUSES[int(codes[row, first[row]])])
-            for row in np.flatnonzero(codes.any(axis=1))
+            for row in np.flatnonzero(codes.any(axis=1) & ~is_skipped)
         }
+        return faults, np.flatnonzero(is_skipped).tolist()
 
 
 def repair_ids(ids: torch.Tensor, vocab_size: int, status: torch.Tensor) -> None:

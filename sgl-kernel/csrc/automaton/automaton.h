@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -48,7 +49,7 @@ enum class Frame : uint8_t {
   kPartial,  // The rest of one: `a` and `b` are a PartialCharacter.
   kTokens,   // A token.
   kPrefix,   // At node `a` of the trie of a choice's literals. For members, `b` is the progress.
-  kLexeme,   // In state `a` of the lexeme's own automaton.
+  kLexeme,   // In state `a` of the lexeme's own automaton, with `b` rounds banked (see Lexeme).
   kBoth,     // In states `a` and `b` at once.
   kUnique,   // Members, inside a unique value: `a` is a UniqueItem, and `b` the progress.
 };
@@ -101,6 +102,7 @@ class Automaton {
   const Table& table() const { return table_; }
   Usage& usage() const { return usage_; }
   Cell CellOf(StateId id) const { return cells_[id].cell; }
+  StateId Intern(Cell cell);
 
   StateId Start(NodeId node) { return Push(node, kEnd); }
   StateId Rounds(NodeId repeat, int32_t low, int32_t high, StateId rest);
@@ -119,7 +121,7 @@ class Automaton {
     }
     return Derive(id, byte);
   }
-  StateId Step(StateId id, std::string_view bytes);
+  StateId Step(StateId id, std::string_view bytes, bool may_split = true);
 
   // Bytes that lead from the state to where `byte` does. There may be others.
   ByteSet Alike(StateId id, int byte);
@@ -146,9 +148,29 @@ class Automaton {
   // at least the same, or at most the same. Only a lexeme's automaton is asked.
   enum class Counts { kSame, kLooser, kStricter };
   StateId WithCounts(StateId id, Counts how, int32_t reach, int depth = 0);
+  // What the frames of one repeat in a state have to count: a minimum, or else a maximum.
+  struct LeastCount {
+    int32_t rounds = 0;  // The least among them. 0 if they count nothing, or not all the same kind.
+    bool is_minimum = false;
+  };
+  LeastCount LeastCountOf(StateId id, NodeId repeat);
+  // The state with `rounds`, which may be negative, added to each count of those frames.
+  StateId AddRounds(StateId id, NodeId repeat, int32_t rounds, int depth = 0);
 
   // Results that only some states need, under keys of a kind and two numbers.
-  enum class Known { kUnion, kCounts, kFinishes, kDistance, kClimb, kProgress, kPlenty, kSpread };
+  enum class Known {
+    kUnion,
+    kCounts,
+    kLeastCount,
+    kAddedRounds,
+    kFinishes,
+    kDeadEnds,
+    kDistance,
+    kClimb,
+    kProgress,
+    kPlenty,
+    kSpread,
+  };
   int32_t Recall(Known kind, int32_t a, int32_t b = 0);  // -1 if it is not known.
   int32_t Remember(Known kind, int32_t a, int32_t b, int32_t value);
 
@@ -186,12 +208,24 @@ class Automaton {
     std::shared_ptr<Lexeme> lexeme;
     StateId start;
   };
-  struct Progress;
+  // How far a list of members has come. It is interned, followed by a bit for each unordered item.
+  struct Progress {
+    static constexpr int kWords = 7;
+
+    int32_t slot;          // The first ordered one that is still ahead; past all, once one trails.
+    int32_t count;         // Of the items so far, while the bounds make it matter.
+    int32_t needed;        // Items that have yet to come.
+    int32_t needed_bytes;  // Their shortest length.
+    int32_t unused;        // Unordered items that may still come.
+    int32_t unique_count;  // Of the unique items so far.
+    int32_t used_values;   // Theirs, as a set of JsonValues.
+  };
   class Expansion;
+  friend class Completions;
+  friend class StateCopier;
   using States = SmallVector<StateId>;
 
   // stacks.cc
-  StateId Intern(Cell cell);
   StateId Push(NodeId node, StateId rest);
   StateId NextRound(NodeId repeat, int32_t low, int32_t high, StateId rest);
   StateId TextFrom(NodeId text, int32_t offset, StateId rest);
@@ -200,10 +234,12 @@ class Automaton {
 
   // counts.cc
   void Recount(Cell& repeat, Counts how, int32_t reach) const;
+  int32_t LeastCountKey(StateId id, NodeId repeat, int depth);
 
   // threads.cc, steps.cc
   State& Expand(StateId id);
   ByteSet FirstBytes(Cell thread);
+  bool IsInsideValues(StateId set) const;
   StateId Derive(StateId id, int byte);
   void StepThread(Cell thread, int byte, States& next);
 
@@ -214,25 +250,36 @@ class Automaton {
   // choices.cc
   int32_t NoProgress(NodeId members);
   int32_t ProgressAfter(NodeId members, int32_t progress, const Option& item, int32_t used_values);
-  int32_t UsedValues(int32_t progress) const;
+  Progress ProgressOf(int32_t progress) const { return records_.Get<Progress>(progress); }
+  int32_t UsedValues(int32_t progress) const { return ProgressOf(progress).used_values; }
+  // The progress, which is one of `owner`, with another set of used values.
+  int32_t WithUsedValues(const Automaton& owner, int32_t progress, int32_t used_values);
+  bool IsUsed(int32_t progress, const Option& item) const;
   bool MayClose(NodeId members, int32_t progress) const;
   StateId AfterItem(NodeId node, int32_t progress, const Option& option, StateId rest);
   StateId RunPrefix(Cell thread, std::string_view& bytes);
   void StepPrefix(Cell thread, int byte, States& next);
   int32_t DistanceAfter(NodeId members, int32_t progress, const Option* item);
-  int32_t OptionsDistance(NodeId node, int32_t progress, int32_t begin, int32_t end);
+  struct Nearest {
+    const Option* option;
+    int32_t distance;
+  };
+  Nearest NearestOption(NodeId node, int32_t progress, int32_t begin, int32_t end);
 
   // search.cc
   StateId StepBoth(Cell thread, int byte);
   int32_t KnownToFinish(StateId both);
+  int64_t SumOfDistances(StateId state);
   bool DiveFinishes(StateId both);
   bool CanFinish(StateId both);
+  std::optional<bool> Search(StateId both, bool skips_dead_ends);
 
   // lexeme.cc
   const Binding& BindLexeme(NodeId node);
   // This and its kin take as many of the bytes as stay inside the frame.
   StateId RunLexeme(StateId id, std::string_view& bytes);
-  StateId InLexeme(NodeId node, StateId state, StateId rest);
+  // The stack of `frame`, once its lexeme has gone on to `state`.
+  StateId InLexeme(Cell frame, StateId state);
 
   // unique.cc
   UniqueItem NewUniqueItem(NodeId members, const Option& item);

@@ -3,23 +3,7 @@
 
 namespace grammar_guard {
 
-// How far a list of members has come. It is interned, followed by a bit for each unordered item.
-struct Automaton::Progress {
-  static constexpr int kWords = 6;
-
-  int32_t slot;          // The first ordered one that is still ahead; past all, once one trails.
-  int32_t count;         // Of the items so far, while the bounds make it matter.
-  int32_t needed;        // Items that have yet to come.
-  int32_t needed_bytes;  // Their shortest length.
-  int32_t unused;        // Unordered items that may still come.
-  int32_t used_values;   // Of the unique items, as a set of JsonValues.
-};
-
 namespace {
-
-bool IsUsed(const int32_t* bits, const Option& item) {
-  return static_cast<uint32_t>(bits[item.slot >> 5]) >> (item.slot & 31) & 1;
-}
 
 const Prefix* ChildOf(const Choice& choice, int32_t parent, int byte) {
   const Prefix* children = choice.prefixes.data() + choice.prefixes[parent].child;
@@ -33,7 +17,7 @@ const Prefix* ChildOf(const Choice& choice, int32_t parent, int byte) {
 int32_t Automaton::NoProgress(NodeId members) {
   if (const int32_t known = Recall(Known::kProgress, members); known >= 0) return known;
   const Choice& choice = table_.ChoiceOf(members);
-  Progress progress{0, 0, 0, 0, choice.unordered, values_.SetOfStrings(choice.taken)};
+  Progress progress{0, 0, 0, 0, choice.unordered, 0, values_.SetOfStrings(choice.taken)};
   for (const Option& item : choice.options) {
     if (!item.IsNeeded()) continue;
     ++progress.needed;
@@ -54,6 +38,7 @@ int32_t Automaton::ProgressAfter(NodeId members, int32_t before, const Option& i
   for (int32_t i = 0; i < count; ++i) words.Add(records_[before][i]);
   Progress progress = records_.Get<Progress>(before);
   progress.used_values = used_values;
+  progress.unique_count += table_.nodes[item.node].kind == Kind::kUnique;
   if (node.high != kNoBound || progress.count < node.low) ++progress.count;
   if (item.IsNeeded()) {
     --progress.needed;
@@ -71,8 +56,17 @@ int32_t Automaton::ProgressAfter(NodeId members, int32_t before, const Option& i
   return records_.Add(words.begin(), count);
 }
 
-int32_t Automaton::UsedValues(int32_t progress) const {
-  return records_.Get<Progress>(progress).used_values;
+int32_t Automaton::WithUsedValues(const Automaton& owner, int32_t number, int32_t used_values) {
+  Progress progress = owner.ProgressOf(number);
+  if (&owner == this && progress.used_values == used_values) return number;
+  progress.used_values = used_values;
+  std::vector<int32_t> words(owner.records_[number], owner.records_.End(number));
+  std::memcpy(words.data(), &progress, sizeof(progress));
+  return records_.Add(words.data(), words.size());
+}
+
+bool Automaton::IsUsed(int32_t number, const Option& item) const {
+  return records_[number][Progress::kWords + (item.slot >> 5)] >> (item.slot & 31) & 1;
 }
 
 bool Automaton::MayClose(NodeId members, int32_t number) const {
@@ -94,7 +88,7 @@ bool Automaton::IsAvailable(NodeId id, int32_t number, const Option& item) {
   } else if (ahead < 0) {
     return false;
   } else if (!item.Repeats()) {
-    if (IsUsed(records_[number] + Progress::kWords, item)) return false;
+    if (IsUsed(number, item)) return false;
     --ahead;
   }
   // The bounds on the count have to stay within reach.
@@ -179,7 +173,7 @@ int32_t Automaton::DistanceAfter(NodeId members, int32_t number, const Option* i
                              ? other.slot < progress.slot
                              : progress.slot > choice.in_order && other.role != Role::kTrailing;
     if (is_past) continue;
-    if (other.role == Role::kOptional && IsUsed(records_[number] + Progress::kWords, other)) {
+    if (other.role == Role::kOptional && IsUsed(number, other)) {
       continue;
     }
     spare.Add({table_.nodes[other.node].shortest, other.Repeats()});
@@ -193,18 +187,19 @@ int32_t Automaton::DistanceAfter(NodeId members, int32_t number, const Option* i
   return kNever;
 }
 
-// The shortest way through one of the options, from its start, and through what follows it.
-int32_t Automaton::OptionsDistance(NodeId node, int32_t progress, int32_t begin, int32_t end) {
+// The first option with the shortest way through it, from its start, and through what follows it.
+Automaton::Nearest Automaton::NearestOption(NodeId node, int32_t progress, int32_t begin,
+                                            int32_t end) {
   const std::vector<Option>& options = table_.ChoiceOf(node).options;
   usage_.Spend((end - begin) / 16);
-  int32_t shortest = kNever;
+  Nearest nearest{nullptr, kNever};
   for (int32_t i = begin; i < end; ++i) {
     const int32_t own = table_.nodes[options[i].node].shortest;
-    if (own >= shortest || !IsAvailable(node, progress, options[i])) continue;
+    if (own >= nearest.distance || !IsAvailable(node, progress, options[i])) continue;
     const int32_t after = progress == 0 ? 0 : DistanceAfter(node, progress, &options[i]);
-    shortest = std::min(shortest, AddLengths(own, after));
+    if (AddLengths(own, after) < nearest.distance) nearest = {&options[i], AddLengths(own, after)};
   }
-  return shortest;
+  return nearest;
 }
 
 }  // namespace grammar_guard

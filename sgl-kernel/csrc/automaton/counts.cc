@@ -1,5 +1,5 @@
-// States that differ only in their counts. Each token inside a counted repeat leads to a new state,
-// and these functions let its mask be taken from those of states that come up again and again.
+// States that differ only in their counts. These functions let a counted repeat use the states, and
+// the masks, that come up again and again.
 #include "automaton/automaton.h"
 
 namespace grammar_guard {
@@ -7,6 +7,7 @@ namespace {
 
 constexpr int32_t kLeastRounded = 8;  // A lower maximum decides too many tokens.
 constexpr int32_t kLeastRaised = 32;
+constexpr int32_t kNoFrames = INT32_MAX, kNoCommonCount = 0;
 
 int32_t PowerOfTwoBelow(int32_t count) { return 1 << (31 - __builtin_clz(count)); }
 
@@ -55,6 +56,59 @@ StateId Automaton::WithCounts(StateId id, Counts how, int32_t reach, int depth) 
     stack = Intern(cell);
   }
   return Remember(Known::kCounts, id, int(how), Union(stacks, depth));
+}
+
+// Twice the least count, plus one for a minimum. Or one of the two below.
+int32_t Automaton::LeastCountKey(StateId id, NodeId repeat, int depth) {
+  if (id <= kEnd) return kNoFrames;
+  if (depth > limits::kRecursion) return kNoCommonCount;
+  if (const int32_t known = Recall(Known::kLeastCount, id); known >= 0) return known;
+  int32_t least = kNoFrames;
+  const auto include = [&](int32_t key) {
+    const bool is_mixed = least != kNoFrames && key != kNoFrames && (least ^ key) & 1;
+    least = is_mixed ? kNoCommonCount : std::min(least, key);
+  };
+  States stacks;
+  AppendStacks(id, stacks);
+  usage_.Spend(stacks.size());
+  for (const StateId stack : stacks) {
+    const Cell cell = CellOf(stack);
+    if (stack != kEnd) include(LeastCountKey(cell.rest, repeat, depth + 1));
+    if (cell.frame == Frame::kBoth) {
+      include(LeastCountKey(cell.a, repeat, depth + 1));
+      include(LeastCountKey(cell.b, repeat, depth + 1));
+    } else if (cell.frame == Frame::kRepeat && cell.node == repeat) {
+      const bool counts = std::max(cell.a, cell.b) < kFar && (cell.a > 0 || cell.b != kNoBound);
+      include(!counts ? kNoCommonCount : cell.a > 0 ? 2 * cell.a + 1 : 2 * cell.b);
+    }
+  }
+  return Remember(Known::kLeastCount, id, 0, least);
+}
+
+Automaton::LeastCount Automaton::LeastCountOf(StateId id, NodeId repeat) {
+  const int32_t key = LeastCountKey(id, repeat, 0);
+  return key == kNoFrames ? LeastCount() : LeastCount{key / 2, key % 2 == 1};
+}
+
+StateId Automaton::AddRounds(StateId id, NodeId repeat, int32_t rounds, int depth) {
+  if (rounds == 0 || LeastCountKey(id, repeat, depth) == kNoFrames) return id;
+  if (const int32_t known = Recall(Known::kAddedRounds, id, rounds); known >= 0) return known;
+  States stacks;
+  AppendStacks(id, stacks);
+  for (StateId& stack : stacks) {
+    if (stack == kEnd) continue;
+    Cell cell = CellOf(stack);
+    cell.rest = AddRounds(cell.rest, repeat, rounds, depth + 1);
+    if (cell.frame == Frame::kBoth) {
+      cell.a = AddRounds(cell.a, repeat, rounds, depth + 1);
+      cell.b = AddRounds(cell.b, repeat, rounds, depth + 1);
+    } else if (cell.frame == Frame::kRepeat && cell.node == repeat) {
+      if (cell.a > 0) cell.a += rounds;
+      if (cell.b != kNoBound) cell.b += rounds;
+    }
+    stack = Intern(cell);
+  }
+  return Remember(Known::kAddedRounds, id, rounds, Union(stacks, depth));
 }
 
 }  // namespace grammar_guard

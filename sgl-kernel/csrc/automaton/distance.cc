@@ -12,7 +12,8 @@ int32_t Automaton::FrameDistance(Cell cell) {
     case Frame::kClimb:
       return ClimbDistance(cell.node, cell.a);
     case Frame::kItem:
-      return OptionsDistance(cell.node, cell.b, 0, table_.ChoiceOf(cell.node).options.size());
+      return NearestOption(cell.node, cell.b, 0, table_.ChoiceOf(cell.node).options.size())
+          .distance;
     case Frame::kNext:
       return DistanceAfter(cell.node, cell.b, nullptr);
     case Frame::kText:
@@ -21,7 +22,7 @@ int32_t Automaton::FrameDistance(Cell cell) {
       return cell.b;
     case Frame::kPrefix: {
       const Prefix& prefix = table_.ChoiceOf(cell.node).prefixes[cell.a];
-      const int32_t whole = OptionsDistance(cell.node, cell.b, prefix.longer, prefix.end);
+      const int32_t whole = NearestOption(cell.node, cell.b, prefix.longer, prefix.end).distance;
       return whole >= kFar ? whole : whole - prefix.depth;
     }
     case Frame::kLexeme:

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/copy_graph.h"
 #include "base/small_vector.h"
 
 namespace grammar_guard {
@@ -125,6 +126,24 @@ ByteSet JsonValues::FirstBytes(int32_t set) const {
     if (const int symbol = records_.Get<Branch>(set).symbol; symbol != kWhole) bytes.Add(symbol);
   }
   return bytes;
+}
+
+int32_t JsonValues::CopyText(const JsonValues& owner, int32_t text, Copies& copies) {
+  copies[0] = 0;
+  return CopyGraph(text, copies, [&](int32_t number, auto copy_of) -> std::optional<int32_t> {
+    Piece piece = owner.records_.Get<Piece>(number);
+    if (!copy_of(piece.before)) return std::nullopt;
+    return records_.Add(piece);
+  });
+}
+
+int32_t JsonValues::CopySet(const JsonValues& owner, int32_t set, Copies& copies) {
+  copies[0] = 0;
+  return CopyGraph(set, copies, [&](int32_t number, auto copy_of) -> std::optional<int32_t> {
+    Branch branch = owner.records_.Get<Branch>(number);
+    if (!copy_of(branch.then) || !copy_of(branch.others)) return std::nullopt;
+    return records_.Add(branch);
+  });
 }
 
 int32_t JsonValues::Find(int32_t set, int symbol) const {

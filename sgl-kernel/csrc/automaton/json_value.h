@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "base/byte_set.h"
@@ -34,6 +35,11 @@ class JsonValues {
   int32_t After(int32_t set, std::string_view bytes) const;
   bool HasEmpty(int32_t set) const { return Find(set, kWhole) != 0; }
   ByteSet FirstBytes(int32_t set) const;
+
+  // These take a text or a set of `owner`. `copies` has the numbers here of what has been copied.
+  using Copies = std::unordered_map<int32_t, int32_t>;
+  int32_t CopyText(const JsonValues& owner, int32_t text, Copies& copies);
+  int32_t CopySet(const JsonValues& owner, int32_t set, Copies& copies);
 
  private:
   static constexpr int32_t kWhole = 256;  // The symbol after a value's last byte.

@@ -23,10 +23,12 @@ int64_t CountTexts(Automaton& automaton, StateId id, int64_t wanted, int depth, 
 
 }  // namespace
 
-Lexeme::Lexeme(std::string_view data, std::shared_ptr<Usage> usage)
+Lexeme::Lexeme(std::string_view data, int32_t reach, std::shared_ptr<Usage> usage)
     : meter(std::move(usage)),
       table(Table::Load(data, false)),
-      automaton(table, meter, nullptr, true) {
+      automaton(table, meter, nullptr, true),
+      reach(reach),
+      banked(FindBankedRepeat(table, reach)) {
   meter.Add(sizeof(Lexeme) + data.size() + table.SizeInBytes());
 }
 
@@ -59,7 +61,7 @@ bool Lexeme::IsOpenEnded() {
 
 std::shared_ptr<Lexeme> Lexemes::Find(std::string data) {
   if (const auto found = known.find(data); found != known.end()) return found->second;
-  auto lexeme = std::make_shared<Lexeme>(data, usage_);
+  auto lexeme = std::make_shared<Lexeme>(data, reach_, usage_);
   return known[std::move(data)] = std::move(lexeme);
 }
 
@@ -83,16 +85,29 @@ const Automaton::Binding& Automaton::BindLexeme(NodeId id) {
   return bindings_[binding_of_[id] - 1];
 }
 
-StateId Automaton::InLexeme(NodeId node, StateId state, StateId rest) {
-  if (state == kDead) return kDead;
-  return state == kEnd ? rest : Intern({Frame::kLexeme, node, state, 0, rest});
+StateId Automaton::InLexeme(Cell frame, StateId state) {
+  if (state <= kEnd) return state == kDead ? kDead : frame.rest;
+  frame.a = state;
+  Lexeme& lexeme = LexemeOf(frame.node);
+  const BankedRepeat& repeat = lexeme.banked;
+  if (repeat.node == kNoNode) return Intern(frame);
+  const LeastCount least = lexeme.automaton.LeastCountOf(state, repeat.node);
+  // A minimum is part of a state's distance, so it stays there where distances are measured.
+  const bool may_bank =
+      least.rounds > 0 && !(least.is_minimum && (measures_ || repeat.is_intersected));
+  const int32_t banked = may_bank ? std::max(least.rounds + frame.b - repeat.window, 0) : 0;
+  frame.a = lexeme.automaton.AddRounds(state, repeat.node, frame.b - banked);
+  frame.b = banked;
+  return Intern(frame);
 }
 
 StateId Automaton::RunLexeme(StateId id, std::string_view& bytes) {
   const Cell cell = CellOf(id);
-  Automaton& inner = LexemeOf(cell.node).automaton;
+  Lexeme& lexeme = LexemeOf(cell.node);
+  Automaton& inner = lexeme.automaton;
   StateId state = cell.a;
-  for (; !bytes.empty() && state > kEnd; bytes.remove_prefix(1)) {
+  const size_t stop = bytes.size() - std::min<size_t>(bytes.size(), lexeme.reach);
+  for (; bytes.size() > stop && state > kEnd; bytes.remove_prefix(1)) {
     const uint8_t byte = bytes.front();
     if (inner.Open(state).is_accepting && Open(cell.rest).first.Has(byte)) {
       if (inner.Open(state).first.Has(byte)) break;  // It may go either way.
@@ -101,7 +116,7 @@ StateId Automaton::RunLexeme(StateId id, std::string_view& bytes) {
     }
     state = inner.Step(state, byte);
   }
-  return state == cell.a ? id : InLexeme(cell.node, state, cell.rest);
+  return state == cell.a ? id : InLexeme(cell, state);
 }
 
 bool Automaton::Uses(const Lexeme& lexeme) const {

@@ -1,6 +1,11 @@
 // A lexeme is a regular part of a grammar that many tokens fall inside: a string, a number, a run
 // of whitespace, a whole regex. Equal lexemes share one automaton and its masks between grammars,
 // so a schema that is new to the server is mostly made of parts that are not.
+//
+// A long count, such as a `maxLength` of 100,000, would make a new state for each character. So the
+// lexeme's states hold only a *window* of it that is longer than any token, and the frame that runs
+// the lexeme holds the other rounds, which are *banked*. After each token the window is filled up
+// from the bank, so the lexeme is back in a state that it has met, with its mask.
 #pragma once
 
 #include <memory>
@@ -9,13 +14,15 @@
 #include <unordered_map>
 
 #include "automaton/automaton.h"
+#include "grammar/banked_repeat.h"
 
 namespace grammar_guard {
 
 struct StoredMasks;
 
 struct Lexeme {
-  Lexeme(std::string_view data, std::shared_ptr<Usage> usage);
+  // `reach` is the length of the longest token.
+  Lexeme(std::string_view data, int32_t reach, std::shared_ptr<Usage> usage);
 
   // Whether it has so many JSON strings that no set of them can run out.
   bool HasPlentyOfStrings();
@@ -27,8 +34,11 @@ struct Lexeme {
   Meter meter;
   const Table table;
   Automaton automaton;
+  const int32_t reach;
+  const BankedRepeat banked;
   std::shared_ptr<StoredMasks> masks;  // See masks/lexeme_masks.h.
   uint64_t last_used = 0;
+  int64_t kept_bytes = 0;  // Its size after the eviction that made it.
 
  private:
   std::optional<bool> has_plenty_, is_open_ended_;
@@ -36,7 +46,7 @@ struct Lexeme {
 
 class Lexemes {
  public:
-  explicit Lexemes(std::shared_ptr<Usage> usage) : usage_(std::move(usage)) {}
+  Lexemes(int32_t reach, std::shared_ptr<Usage> usage) : reach_(reach), usage_(std::move(usage)) {}
 
   // `data` is from `Table::Extract`.
   std::shared_ptr<Lexeme> Find(std::string data);
@@ -44,6 +54,7 @@ class Lexemes {
   std::unordered_map<std::string, std::shared_ptr<Lexeme>> known;
 
  private:
+  const int32_t reach_;
   std::shared_ptr<Usage> usage_;
 };
 

@@ -2,6 +2,7 @@
 // `maxLength` of a string that its pattern wants longer. Only a search can tell.
 #include <queue>
 #include <tuple>
+#include <unordered_set>
 
 #include "automaton/automaton.h"
 
@@ -52,6 +53,13 @@ int32_t Automaton::KnownToFinish(StateId both) {
   return Recall(Known::kFinishes, both);
 }
 
+// `Distance` takes the farthest side of an intersection, and so shows no progress on the others.
+int64_t Automaton::SumOfDistances(StateId id) {
+  const Cell cell = CellOf(id);
+  if (cell.frame != Frame::kBoth) return Distance(id);
+  return SumOfDistances(cell.a) + SumOfDistances(cell.b) + Distance(cell.rest);
+}
+
 // Takes the first byte that brings the ends nearer, again and again. Different states take the
 // same bytes, so this nearly always meets a known one within a few steps.
 bool Automaton::DiveFinishes(StateId start) {
@@ -60,11 +68,11 @@ bool Automaton::DiveFinishes(StateId start) {
   for (StateId id = start; id != kDead && (known = KnownToFinish(id)) < 0;) {
     path.Add(id);
     const Cell cell = CellOf(std::exchange(id, kDead));
-    const int64_t distance = int64_t{Distance(cell.a)} + Distance(cell.b);
+    const int64_t distance = SumOfDistances(cell.a) + SumOfDistances(cell.b);
     ByteSet bytes = Open(cell.a).first & Open(cell.b).first;
     for (int byte = bytes.Next(0); byte < 256 && id == kDead; byte = bytes.Next(byte)) {
       const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
-      if (int64_t{Distance(left)} + Distance(right) < distance) {
+      if (SumOfDistances(left) + SumOfDistances(right) < distance) {
         id = Intern({Frame::kBoth, cell.node, left, right, kEnd});
       } else {
         bytes &= ~(Alike(cell.a, byte) & Alike(cell.b, byte));
@@ -78,31 +86,53 @@ bool Automaton::DiveFinishes(StateId start) {
 
 bool Automaton::CanFinish(StateId start) {
   if (const int32_t known = KnownToFinish(start); known >= 0) return known;
+  const Usage::Doing doing(usage_, Activity::kIntersecting);
   if (DiveFinishes(start)) return true;
+  const std::optional<bool> quick = Search(start, true);
+  return quick ? *quick : *Search(start, false);
+}
+
+// True if it has an ending, or leads to more states than the limit. That has to be so whatever
+// earlier searches found. A search that skips known dead ends has only a bound on their number, and
+// gives no answer if that bound is past the limit.
+std::optional<bool> Automaton::Search(StateId start, bool skips_dead_ends) {
   Frontier frontier;
   frontier.Add(start, {kDead, 0}, 0, true);
-  for (int tried = 0; !frontier.IsEmpty(); ++tried) {
+  std::unordered_set<StateId> skipped;
+  int64_t behind_skipped = 0;
+  while (!frontier.IsEmpty()) {
+    if (frontier.ways.size() > limits::kSearchStates) {
+      return Remember(Known::kFinishes, start, 0, true);
+    }
     const StateId id = frontier.Pop();
     const Cell cell = CellOf(id);
-    bool finishes = tried == limits::kSearchStates;
     ByteSet bytes = Open(cell.a).first & Open(cell.b).first;
-    for (int byte = bytes.Next(0); byte < 256 && !finishes; byte = bytes.Next(byte)) {
+    for (int byte = bytes.Next(0); byte < 256; byte = bytes.Next(byte)) {
       bytes &= ~(Alike(cell.a, byte) & Alike(cell.b, byte));
       const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
       if (left == kDead || right == kDead) continue;
       const StateId next = Intern({Frame::kBoth, cell.node, left, right, kEnd});
       const int32_t known = KnownToFinish(next);
-      finishes = known > 0;
-      const int64_t key = int64_t{Distance(left)} + Distance(right);
-      if (known < 0) frontier.Add(next, {id, frontier.ways[id].length + 1}, key, true);
+      if (known > 0) {
+        for (StateId on = id; on != kDead; on = frontier.ways[on].from) {
+          Remember(Known::kFinishes, on, 0, true);
+        }
+        return true;
+      }
+      if (known < 0 || !skips_dead_ends) {
+        const int64_t key = SumOfDistances(left) + SumOfDistances(right);
+        frontier.Add(next, {id, frontier.ways[id].length + 1}, key, true);
+      } else if (skipped.insert(next).second) {
+        behind_skipped += Recall(Known::kDeadEnds, next);
+      }
     }
-    if (!finishes) continue;
-    for (StateId on = id; on != kDead; on = frontier.ways[on].from) {
-      Remember(Known::kFinishes, on, 0, true);
-    }
-    return true;
   }
-  for (const auto& [id, way] : frontier.ways) Remember(Known::kFinishes, id, 0, false);
+  const int64_t reached = frontier.ways.size() + behind_skipped;
+  if (reached > limits::kSearchStates) return std::nullopt;
+  for (const auto& [id, way] : frontier.ways) {
+    Remember(Known::kDeadEnds, id, 0, reached);
+    Remember(Known::kFinishes, id, 0, false);
+  }
   return false;
 }
 
@@ -113,6 +143,7 @@ int32_t Automaton::ExactDistance(StateId start) {
     return Open(id).is_accepting ? 0 : Recall(Known::kDistance, id);
   };
   if (const int32_t distance = known(start); distance >= 0) return distance;
+  const Usage::Doing doing(usage_, Activity::kIntersecting);
   Frontier frontier;
   frontier.Add(start, {kDead, 0}, 0, false);
   while (!frontier.IsEmpty()) {

@@ -93,7 +93,8 @@ StateId Automaton::Union(States& states, int depth) {
   states.SortAndDropRepeats();
   if (states.size() == 2 && states[0] == kDead) return states[1];
   if (states.size() < 2) return states.empty() ? kDead : states[0];
-  if (depth > limits::kRecursion) throw TooMuchWork();
+  const Usage::Doing doing(usage_, Activity::kMergingParses);
+  if (depth > limits::kRecursion) usage_.Overspend();
   States stacks;
   for (const StateId state : states) AppendStacks(state, stacks);
   usage_.Spend(stacks.size());

@@ -5,7 +5,7 @@
 namespace grammar_guard {
 
 // Inside a literal, a lexeme or a unique string, no state is made for the bytes on the way.
-StateId Automaton::Step(StateId id, std::string_view bytes) {
+StateId Automaton::Step(StateId id, std::string_view bytes, bool may_split) {
   while (id != kDead && !bytes.empty()) {
     const Cell cell = CellOf(id);
     const size_t left = bytes.size();
@@ -20,11 +20,12 @@ StateId Automaton::Step(StateId id, std::string_view bytes) {
       id = RunPrefix(cell, bytes);
     } else if (cell.frame == Frame::kUnique) {
       id = RunUnique(cell, bytes);
-    } else if (cell.frame == Frame::kEither && CellOf(cell.rest).frame == Frame::kUnique) {
-      States both;  // A declared key, and an undeclared one.
-      both.Add(Step(cell.a, bytes));
-      both.Add(Step(cell.rest, bytes));
-      return Union(both);
+    } else if (cell.frame == Frame::kEither && may_split && IsInsideValues(id)) {
+      States stacks;
+      AppendStacks(id, stacks);
+      usage_.Spend(stacks.size());
+      for (StateId& stack : stacks) stack = Step(stack, bytes, false);
+      return Union(stacks);
     }
     if (bytes.size() == left && id != kDead) {
       id = Step(id, static_cast<uint8_t>(bytes.front()));
@@ -32,6 +33,16 @@ StateId Automaton::Step(StateId id, std::string_view bytes) {
     }
   }
   return id;
+}
+
+// Whether a set's stacks are best stepped one by one: they are all inside lexemes, as in an `anyOf`
+// of strings, or one is inside a unique value, as an undeclared key beside a declared one is.
+bool Automaton::IsInsideValues(StateId id) const {
+  bool are_lexemes = true;
+  for (; CellOf(id).frame == Frame::kEither; id = CellOf(id).rest) {
+    are_lexemes &= CellOf(CellOf(id).a).frame == Frame::kLexeme;
+  }
+  return CellOf(id).frame == Frame::kUnique || (are_lexemes && CellOf(id).frame == Frame::kLexeme);
 }
 
 StateId Automaton::Derive(StateId id, int byte) {
@@ -96,8 +107,7 @@ void Automaton::StepThread(Cell thread, int byte, States& next) {
     case Frame::kPrefix:
       return StepPrefix(thread, byte, next);
     case Frame::kLexeme:
-      target = LexemeOf(thread.node).automaton.Step(thread.a, byte);
-      target = InLexeme(thread.node, target, thread.rest);
+      target = InLexeme(thread, LexemeOf(thread.node).automaton.Step(thread.a, byte));
       break;
     case Frame::kBoth:
       target = StepBoth(thread, byte);
@@ -115,7 +125,7 @@ ByteSet Automaton::Alike(StateId id, int byte) {
   const State& state = Open(id);
   if (!state.first.Has(byte)) return ~state.first;
   ByteSet alike = state.first;
-  usage_.Spend(state.thread_count);
+  usage_.Spend(1 + state.thread_count / 4);
   for (const StateId each : state) {
     const Cell thread = CellOf(each);
     const Node& node = table_.nodes[thread.node];

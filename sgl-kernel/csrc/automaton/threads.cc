@@ -125,10 +125,38 @@ class Automaton::Expansion {
     } else {
       // Left recursion is parsed from the bottom up. The text starts in some node of the cycle,
       // with a part from outside it. A kClimb frame then leads up from that node to this one.
+      rest = WithoutClimbsFrom(id, rest);
       for (const NodeId member : self_.table_.cycles[node.cycle]) {
         BeginParts(member, self_.Intern({Frame::kClimb, id, member, 0, rest}));
       }
     }
+  }
+
+  // In `e ::= e "+" e`, the second operand can take every further `"+" e` itself. So the frame that
+  // offers those again after it is dropped, and a long sum has one parse and not one for each
+  // split.
+  StateId WithoutClimbsFrom(NodeId goal, StateId rest) {
+    States stacks;
+    self_.AppendStacks(rest, stacks);
+    for (StateId& stack : stacks) {
+      const Cell cell = self_.CellOf(stack);
+      if (cell.frame == Frame::kClimb && cell.node == goal && IsAsGoodAs(cell.a, goal)) {
+        stack = cell.rest;
+      }
+    }
+    return self_.Union(stacks);
+  }
+
+  // Whether the only way up from a node of the cycle is to be the goal, as one of its options.
+  bool IsAsGoodAs(NodeId from, NodeId goal) {
+    if (from == goal) return true;
+    bool is_only_option = nodes_[goal].kind == Kind::kChoice;
+    for (const NodeId parent : self_.table_.cycles[nodes_[goal].cycle]) {
+      self_.usage_.Spend(1);
+      ForEachLeading(parent,
+                     [&](NodeId part, auto) { is_only_option &= part != from || parent == goal; });
+    }
+    return is_only_option;
   }
 
   // Those parts that are not in the node's own cycle.

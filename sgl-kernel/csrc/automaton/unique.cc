@@ -71,6 +71,7 @@ StateId Automaton::ReadValue(Cell thread, std::string_view& bytes) {
 }
 
 StateId Automaton::AfterValue(Cell cell, std::string_view spelling) {
+  const Usage::Doing doing(usage_, Activity::kUniqueValues);
   const Option& option = table_.ChoiceOf(cell.node).options[UniqueItemOf(cell).option];
   int32_t used = UsedValues(cell.b);
   if (!spelling.empty()) used = values_.Insert(used, CanonicalValue(spelling));

@@ -52,6 +52,7 @@ bool ValueReader::CanBeNew() const {
     return reader.rivals == 0 || reader.lexeme->HasPlentyAfter(reader.state);
   };
   if (is_sure(*this)) return true;
+  const Usage::Doing doing(lexeme->automaton.usage(), Activity::kUniqueValues);
   // Every next byte is tried before any is followed, since a new value is nearly always that near.
   std::vector<ValueReader> open{*this};
   for (int tried = 0; !open.empty();) {

@@ -86,6 +86,7 @@ class Interner {
     return number;
   }
   const int32_t* operator[](int32_t number) const { return lists_[number]; }
+  const int32_t* End(int32_t number) const { return lists_[number] + lists_[number][-1]; }
 
   template <typename Record>
   int32_t Add(const Record& record) {

@@ -1,4 +1,4 @@
-// The limits of the native matcher. They count work and bytes, never time, so ranks agree on them.
+// The limits of the native matcher. They count work and bytes, never time.
 // Those of the Python side are in grammar_guard/limits.py.
 #pragma once
 
@@ -13,11 +13,13 @@ constexpr bool kIsFuzzing = true;
 constexpr bool kIsFuzzing = false;
 #endif
 
-// Steps for one request in one call; a step is about one new stack cell. Past this the request
-// fails with `match_budget`. It also bounds the memory that one call can add.
-constexpr int64_t kWorkPerCall = kIsFuzzing ? 50'000 : 2'000'000;
-// Further steps, for each token, to rebuild a request's position after its states were evicted.
-constexpr int64_t kWorkPerReplayedToken = 400;
+// Work for one token of one request. A unit is about one new stack cell, and adds about 100 bytes
+// at most. Past this the request fails with `match_budget`.
+constexpr int64_t kWorkPerToken = kIsFuzzing ? 50'000 : 2'000'000;
+// Work that each logits row gets however busy its step is. A usual mask takes a tenth of it.
+constexpr int64_t kWorkPerRow = kIsFuzzing ? 20 : 2'000;
+// A request's last positions, which an eviction keeps. A longer rollback replays the reply.
+constexpr unsigned kKeptPositions = kIsFuzzing ? 2 : 72;
 // Levels of recursion in merging parser stacks, about 1 MB of the stack. Past this the request
 // fails with `match_budget`.
 constexpr int kRecursion = 2'000;
@@ -45,6 +47,12 @@ constexpr int kLexemeExits = 4'096;
 constexpr int kUnsureTokens = 4'096;
 // Slots in the table that gives equal masks one identity. It is a power of two.
 constexpr int kKnownMasks = kIsFuzzing ? 16 : 1 << 13;
+
+// Bytes by which closing takes an unused value to be longer than the shortest one, at most; and the
+// same for a string that can always go on in many ways.
+constexpr int kNewValueBytes = 64, kNewOpenStringBytes = 8;
+// Unordered members past which closing makes no state for each set of them that is used.
+constexpr int kMembersClosedTogether = kIsFuzzing ? 1 : 6;
 
 // Steps of the automaton for one request's draft tree. Past this it gets the drafts found so far.
 constexpr int64_t kWorkPerDraftTree = 20'000;

@@ -40,8 +40,8 @@ std::vector<Draft> RequestDrafter::Drafts(const std::vector<int64_t>& tokens, Ma
     const std::string_view text = TextOf(store.tokens, tokens[i]);
     // Tokens from before the grammar began, such as the thinking, have no state.
     const size_t back = tokens.size() - i;
-    cursor_.state = back <= held ? matcher->StateAt(held - back) : kDead;
-    store.usage->work_left = limits::kWorkPerDraftTree;
+    cursor_.state = back <= held ? matcher->RecentState(held - back) : kDead;
+    store.usage->Allow(limits::kWorkPerDraftTree);
     guesser.Learn(cursor_, text);
     history_.Append(text);
     last_sizes_[0] = std::exchange(last_sizes_[1], text.size());
@@ -49,7 +49,7 @@ std::vector<Draft> RequestDrafter::Drafts(const std::vector<int64_t>& tokens, Ma
   cursor_.state = state;
   if (grammar_) drafter_->habits.layouts.Set(*grammar_, cursor_.json.layout());
 
-  store.usage->work_left = limits::kWorkPerDraftTree;
+  store.usage->Allow(limits::kWorkPerDraftTree);
   const SearchStart start{cursor_, Last(history_.text(), History::kContext),
                           Last(history_.text(), last_sizes_[0] + last_sizes_[1])};
   return SearchDrafts(guesser, drafter_->speller, start, count, as_chain);

@@ -131,6 +131,7 @@ std::optional<LexemeMask> LexemeMasks::Between(Lexeme& lexeme, StateId state,
   const LexemeMask& least = Find(lexeme, stricter, exit_bytes, tokens_.trie(), 0, false);
   if (!least.is_wide) return std::nullopt;
 
+  automaton.usage().Spend(tokens_.words() / 32);
   std::vector<int32_t> unsure;
   for (int32_t w = 0; w < tokens_.words(); ++w) {
     for (uint32_t word = most.inside->bits[w] & ~least.inside->bits[w]; word; word &= word - 1) {
@@ -138,6 +139,7 @@ std::optional<LexemeMask> LexemeMasks::Between(Lexeme& lexeme, StateId state,
     }
     if (unsure.size() > limits::kUnsureTokens) return std::nullopt;
   }
+  automaton.usage().Spend(unsure.size() + most.endings->all.size() / 4);
   MaskRecipe inside;
   inside.parts.push_back(least.inside.get());
   for (const int32_t token : unsure) {

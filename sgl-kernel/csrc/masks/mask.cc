@@ -9,6 +9,7 @@ namespace grammar_guard {
 namespace {
 
 constexpr size_t kManyTokens = 256;  // Clearing this many costs as much as clearing a row.
+constexpr size_t kManyParts = 32;
 
 }  // namespace
 
@@ -17,6 +18,16 @@ void MaskRecipe::Clear() {
   parts.clear();
   tokens.clear();
   removed.clear();
+}
+
+void MaskRecipe::DropRepeats() {
+  if (parts.size() < kManyParts) return;
+  const auto drop = [](auto& items) {
+    std::sort(items.begin(), items.end(), std::less());
+    items.erase(std::unique(items.begin(), items.end()), items.end());
+  };
+  drop(parts);
+  drop(tokens);
 }
 
 bool MaskRecipe::operator==(const MaskRecipe& other) const {
@@ -46,6 +57,11 @@ bool Mask::IsEmpty() const {
   // Tokens are removed only from a mask that has plenty.
   return tokens.empty() && std::all_of(bits.begin(), bits.end(), [](uint32_t w) { return !w; }) &&
          std::all_of(parts.begin(), parts.end(), [](auto& part) { return part->IsEmpty(); });
+}
+
+bool Mask::HasRow() const {
+  return !bits.empty() ||
+         std::any_of(parts.begin(), parts.end(), [](auto& part) { return part->HasRow(); });
 }
 
 void Mask::AddTo(uint32_t* row) const {

@@ -15,6 +15,8 @@ using MaskPtr = std::shared_ptr<const Mask>;
 // new schema is thus a reference to the mask of any string, and a short list.
 struct MaskRecipe {
   void Clear();
+  // Many parses give the same parts and tokens many times. With few, this does nothing.
+  void DropRepeats();
   bool operator==(const MaskRecipe& other) const;
 
   std::vector<uint32_t> bits;  // Empty, or a whole row.
@@ -27,6 +29,8 @@ struct Mask : MaskRecipe, std::enable_shared_from_this<Mask> {
 
   bool Has(int32_t token) const;
   bool IsEmpty() const;
+  // Whether it or a part is a whole row of bits, as one that allows most tokens is.
+  bool HasRow() const;
   // Sets its bits, and clears none.
   void AddTo(uint32_t* row) const;
   // The reverse, which is quicker than clearing the whole row unless it `is_wide`.

@@ -4,8 +4,10 @@
 namespace grammar_guard {
 namespace {
 
-constexpr size_t kFewThreads = 6;  // More are walked together, as one state.
-constexpr int kManyThreads = 32;   // With more, no lexeme is looked up: each may take a scan.
+constexpr size_t kFewThreads = 6;    // More are walked together, as one state.
+constexpr size_t kManyLexemes = 32;  // With more, none is looked up: each may take a scan.
+
+constexpr int kVisitsPerThread = 100;  // Added to the limit of a narrow walk, where they are many.
 
 // Exits that cannot be taken do no harm, so all the places of a JSON value share stored results.
 const ByteSet& Widened(const ByteSet& exit_bytes) {
@@ -19,11 +21,16 @@ const ByteSet& Widened(const ByteSet& exit_bytes) {
 void Walk::VisitWithStored(Place place, StateId id) {
   const State& state = automaton_.Open(id);
   if (place->children == 1 && !state.first.Has(place.trie->ByteOf(place->child))) return;
-  if (state.thread_count > kManyThreads) return VisitChildren(place, id, true);
+  if (state.thread_count > int32_t{kManyLexemes}) {
+    if (CountLexemes(state) > kManyLexemes) return VisitChildren(place, id, true);
+    if (place.trie == &tokens_.trie() && place.node == 0) {
+      most_visits_ += kVisitsPerThread * state.thread_count;
+    }
+  }
   SmallVector<StateId> walked;
-  visits_left_ -= state.thread_count / 4;
+  visits_ += state.thread_count / 4;
   for (const StateId thread : state) {
-    if (visits_left_ < 0) return;
+    if (visits_ > most_visits_) return;
     if (!AddStored(place, automaton_.CellOf(thread))) walked.Add(thread);
   }
   if (walked.size() > kFewThreads) {
@@ -31,6 +38,16 @@ void Walk::VisitWithStored(Place place, StateId id) {
     return VisitChildren(place, is_all ? id : automaton_.Union(walked), true);
   }
   for (const StateId thread : walked) VisitThread(place, thread);
+}
+
+size_t Walk::CountLexemes(const State& state) {
+  SmallVector<const Lexeme*> lexemes;
+  for (const StateId thread : state) {
+    const Cell cell = automaton_.CellOf(thread);
+    if (cell.frame == Frame::kLexeme) lexemes.Add(&automaton_.LexemeOf(cell.node));
+  }
+  lexemes.SortAndDropRepeats();
+  return lexemes.size();
 }
 
 // False if the thread has to be walked instead.
@@ -45,9 +62,13 @@ bool Walk::AddStored(Place place, Cell thread) {
   Lexeme& lexeme = automaton_.LexemeOf(thread, item);
   const StateId rest = automaton_.AfterValue(thread, "");
   const size_t parts = out_.parts.size(), tokens = out_.tokens.size();
-  if (!AddStored(place, lexeme, item.state, rest)) return false;
+  const bool asks_rivals = item.rivals != 0 && on_stored;
+  const int32_t extra = !asks_rivals           ? 0
+                        : lexeme.IsOpenEnded() ? limits::kNewOpenStringBytes
+                                               : limits::kNewValueBytes;
+  if (!AddStored(place, lexeme, item.state, rest, extra)) return false;
   forgot = true;
-  if (item.rivals == 0) return true;
+  if (item.rivals == 0 || on_stored) return true;
   const bool is_root = place.trie == &tokens_.trie() && place.node == 0;
   if (is_root && lexeme.IsOpenEnded()) place.trie = &tokens_.with_quote();
   MaskRecipe own;
@@ -62,7 +83,8 @@ bool Walk::AddStored(Place place, Cell thread) {
   return true;
 }
 
-bool Walk::AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest) {
+bool Walk::AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest,
+                     int32_t extra_bytes) {
   const ByteSet& exit_bytes = Widened(automaton_.Open(rest).first);
   const LexemeMask& mask = stored_->Find(lexeme, inner, exit_bytes, *place.trie, place.node);
   if (!mask.endings) return false;
@@ -70,6 +92,7 @@ bool Walk::AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest) {
     out_.parts.push_back(mask.inside.get());
     const int32_t inside = AddLengths(lexeme.automaton.Distance(inner), mask.growth);
     longest_after = std::max(longest_after, AddLengths(inside, automaton_.Distance(rest)));
+    if (on_stored) on_stored(AddLengths(inside, extra_bytes), rest);
   }
   if (mask.endings->merged[0].children > 0) Visit({&mask.endings->merged, 0}, rest);
   for (const Exit& exit : mask.endings->large) {

@@ -3,7 +3,7 @@
 namespace grammar_guard {
 
 void Walk::OverVocabulary(StateId state) {
-  if (Below(tokens_.trie(), 0, state)) return;
+  if (Below(tokens_.trie(), 0, state)) return out_.DropRepeats();
   out_.Clear();
   exits.clear();
   OverSlices(state);
@@ -15,8 +15,8 @@ bool Walk::Below(const Trie& trie, int32_t node, StateId state) {
   } else {
     VisitChildren({&trie, node}, state, false);
   }
-  automaton_.usage().Spend((limits::kNarrowWalk - visits_left_) / 4);
-  return visits_left_ >= 0;
+  automaton_.usage().Spend(visits_ / 4);
+  return visits_ <= most_visits_;
 }
 
 StateId Walk::Step(StateId state, int byte) {
@@ -28,7 +28,7 @@ StateId Walk::Step(StateId state, int byte) {
 }
 
 void Walk::Visit(Place place, StateId state) {
-  if (--visits_left_ < 0) return;
+  if (++visits_ > most_visits_) return;
   if (place->token_count && (!filter || filter(state))) {
     place.trie->AppendTokensAt(place.node, out_.tokens);
   }
@@ -50,8 +50,12 @@ void Walk::VisitThread(Place place, StateId thread) {
   const Cell cell = automaton_.CellOf(thread);
   const int32_t distance = automaton_.Distance(thread);
   longest_after = std::max(longest_after, distance);
-  if (filter) return VisitChildren(place, thread, true);
-  if (cell.frame == Frame::kText) {
+  if (cell.frame == Frame::kUnique && automaton_.UniqueItemOf(cell).phase == ValueReader::kBare) {
+    const ValueReader reader = automaton_.ReaderOf(cell);
+    VisitBare(place, {thread, reader.pending.size(), automaton_.AfterValue(cell, "")}, reader);
+  } else if (filter) {
+    VisitChildren(place, thread, true);
+  } else if (cell.frame == Frame::kText) {
     const int32_t child = place.trie->Child(place.node, static_cast<uint8_t>(table.text[cell.a]));
     if (child == 0) return;
     const int32_t left = table.nodes[cell.node].high - cell.a - 1;
@@ -61,9 +65,6 @@ void Walk::VisitThread(Place place, StateId thread) {
     longest_after =
         std::max(longest_after, AddLengths(distance, table.ChoiceOf(cell.node).dearest));
     VisitPrefix(place, cell);
-  } else if (cell.frame == Frame::kUnique &&
-             automaton_.UniqueItemOf(cell).phase == ValueReader::kBare) {
-    VisitBare(place, cell, automaton_.ReaderOf(cell));
   } else {
     VisitChildren(place, thread, true);
   }
@@ -86,7 +87,7 @@ void Walk::VisitChildren(Place place, StateId id, bool may_exit) {
       if (const int32_t child = trie.Child(place.node, byte)) visit(child);
     }
   } else {
-    for (int32_t child = begin; child < end && visits_left_ >= 0; ++child) {
+    for (int32_t child = begin; child < end && visits_ <= most_visits_; ++child) {
       if (state.first.Has(trie.ByteOf(child))) visit(child);
     }
   }
@@ -127,21 +128,28 @@ void Walk::VisitPrefix(Place place, Cell cell) {
   }
 }
 
-void Walk::VisitBare(Place place, Cell cell, const ValueReader& reader) {
+void Walk::VisitBare(Place place, const BareValue& value, const ValueReader& reader) {
   const ByteSet own = reader.NextBytes();
-  const ByteSet& after = automaton_.Open(automaton_.AfterValue(cell, "")).first;
+  const ByteSet& after = automaton_.Open(value.after).first;
   for (int32_t i = 0; i < place->children; ++i) {
     const Place child = place.At(place->child + i);
     const int byte = child.trie->ByteOf(child.node);
     if (after.Has(byte) && reader.IsWholeAndNew()) {
-      const StateId next = Step(automaton_.AfterValue(cell, reader.pending), byte);
-      if (next != kDead) Visit(child, next);
+      const StateId ended = automaton_.AfterValue(automaton_.CellOf(value.thread), reader.pending);
+      if (const StateId next = Step(ended, byte)) Visit(child, next);
     }
     if (!own.Has(byte)) continue;
-    if (ValueReader next = reader; next.Advance(byte) && next.CanBeNew()) {
+    automaton_.usage().Spend(2);
+    ValueReader next = reader;
+    if (!next.Advance(byte)) continue;
+    const bool may_end = next.IsWholeAndNew();
+    if (!may_end && !next.CanBeNew()) continue;
+    // To the filter, a value that may end here is as good as one that has.
+    const std::string_view added = std::string_view(next.pending).substr(value.length);
+    if (!filter || filter(may_end ? value.after : automaton_.Step(value.thread, added))) {
       child.trie->AppendTokensAt(child.node, out_.tokens);
-      if (child->children > 0) VisitBare(child, cell, next);
     }
+    if (child->children > 0) VisitBare(child, value, next);
   }
 }
 

@@ -22,6 +22,9 @@ class Walk {
 
   // If set, a token counts only where this holds of the state after it.
   std::function<bool(StateId)> filter;
+  // If set, it is told of the tokens that were looked up and so not shown to `filter`: they stay in
+  // a lexeme that `rest` follows, and leave at most this many bytes of it.
+  std::function<void(int32_t bytes, StateId rest)> on_stored;
   // If any, `exits` gets the nodes with one of these bytes that follow a match of a byte or more.
   ByteSet exit_bytes;
   std::vector<Exit> exits;
@@ -49,14 +52,20 @@ class Walk {
   template <typename After>
   void VisitText(Place place, std::string_view text, After after);
   void VisitPrefix(Place place, Cell cell);
-  // So is a number that has to be new, which would otherwise take a state for each token.
-  void VisitBare(Place place, Cell cell, const ValueReader& reader);
+  // Checks `uniqueItems` numbers without making a state for each token.
+  struct BareValue {
+    StateId thread;  // Where the walk entered the value.
+    size_t length;   // Of its text there.
+    StateId after;   // The state after it, but for its place among the used values.
+  };
+  void VisitBare(Place place, const BareValue& value, const ValueReader& reader);
   StateId Step(StateId state, int byte);
 
   // stored.cc
   void VisitWithStored(Place place, StateId state);
+  size_t CountLexemes(const State& state);
   bool AddStored(Place place, Cell thread);
-  bool AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest);
+  bool AddStored(Place place, Lexeme& lexeme, StateId inner, StateId rest, int32_t extra_bytes = 0);
   // The tokens with which a unique string would repeat an earlier one, or could only do so.
   void FindRepeats(Place place, const ValueReader& reader, const ByteSet& after,
                    std::vector<int32_t>& repeats);
@@ -77,7 +86,7 @@ class Walk {
   MaskRecipe& out_;
   LexemeMasks* const stored_;
   std::vector<MaskPtr> made_;  // Parts of `out_` that nothing else holds yet.
-  int64_t visits_left_ = limits::kNarrowWalk;
+  int64_t visits_ = 0, most_visits_ = limits::kNarrowWalk;
 };
 
 }  // namespace grammar_guard

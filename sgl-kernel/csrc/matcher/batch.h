@@ -2,6 +2,10 @@
 //
 // They run on the calling thread. A request takes a few microseconds, which is less than waking
 // another thread does, and all requests share the store.
+//
+// A step's masks have a bound on their work. Each row has a little to itself, and may take half of
+// what is left of the step's. A request that needs more is reported as waiting. `Prepare` then goes
+// on with its mask in later steps, while it is out of the batch.
 #pragma once
 
 #include <chrono>
@@ -26,13 +30,15 @@ class Matchers {
   std::vector<int32_t> free_;
 };
 
-// What a batch call tells of a request that failed or was slow. The others get no report.
+// What a batch call tells of a request that failed, waits or was slow. The others get no report.
 struct Report {
-  enum Outcome : int32_t { kSlow, kRejected, kTooMuchWork, kInternal };
+  // kServed is reported only if it was slow.
+  enum Outcome : int32_t { kServed, kRejected, kTooMuchWork, kInternal, kWaits };
   int32_t handle;
   Outcome outcome;
   int32_t length;  // The tokens that its matcher holds.
   int32_t microseconds;
+  Activity activity;
 };
 
 // Node 0 stands for the last committed token. A link that is out of range or closes a loop leads
@@ -47,24 +53,29 @@ constexpr int32_t kNoMask = -1;
 class BatchCall {
  public:
   // A request that takes more CPU time than `slow_seconds` is reported.
-  BatchCall(Store& store, Matchers& matchers, double slow_seconds);
+  // With a `step_work` of 0, none waits.
+  BatchCall(Store& store, Matchers& matchers, double slow_seconds, int64_t step_work = 0);
 
   void Accept(int32_t handle, int64_t token);
   // Writes a mask's number for each node. One that no legal path reaches gets kNoMask.
   void Mask(int32_t handle, DraftTree tree, MaskPool& pool, int32_t* numbers);
+  // Goes on with a request's next mask, for about this much work. It is reported if it still waits.
+  void Prepare(int32_t handle, int64_t work);
 
   std::vector<Report> reports;
 
  private:
-  // The one guard of this path: whatever `work` throws becomes that request's report.
-  template <typename Work>
-  void Guard(int32_t handle, Work work);
+  // The one guard of this path: whatever `body` throws becomes that request's report.
+  template <typename Body>
+  void Guard(int32_t handle, int64_t work, Body body);
 
   Store& store_;
   Matchers& matchers_;
   const std::chrono::duration<double> slow_;
   std::chrono::steady_clock::time_point last_;
   double cpu_seconds_;
+  const bool is_bounded_;
+  int64_t step_work_;
 };
 
 }  // namespace grammar_guard

@@ -1,38 +1,53 @@
 // Masks that leave a reply room to finish; masks/closing.h defines what a state needs.
+#include "masks/new_values.h"
 #include "matcher/grammar.h"
 
 namespace grammar_guard {
 namespace {
 
-constexpr int32_t kUniqueValueBytes = 64;  // By which a new value may be longer than the shortest.
-constexpr int32_t kMostNeedError = 16;
+constexpr int32_t kMeasuredValues = 1024;
+
+int32_t LongestOfFirstValues(Lexeme& lexeme, StateId start, size_t count) {
+  Arena arena(lexeme.meter);
+  Interner records(arena, lexeme.meter);
+  const JsonValues none(records, lexeme.automaton.usage());
+  const std::vector<std::string> values =
+      FirstNewValues({&lexeme, &none, 0, ValueReader::kStart, start, 0, {}}, count);
+  return values.empty() ? 0 : values.back().size();
+}
 
 }  // namespace
 
+// Each lexeme here has a `Usage` of its own, since this runs without the store's lock.
 void Grammar::MeasureForClosing() {
+  const int32_t reach = store_->tokens.longest();
   for (size_t id = 0; id < table_.nodes.size(); ++id) {
     Node& node = table_.nodes[id];
     if (node.shortest == kNever) continue;
     if (node.kind == Kind::kBoth) {
-      // With a `Usage` of its own, since this runs without the store's lock.
-      Lexeme both(table_.Extract(id), std::make_shared<Usage>());
+      Lexeme both(table_.Extract(id), reach, std::make_shared<Usage>());
       node.low =
           std::min(both.automaton.ExactDistance(both.automaton.Start(both.table.root)), kFar);
       distance_error_ = std::max(distance_error_, AddLengths(node.low, node.low + 32));
     } else if (node.kind == Kind::kMembers) {
-      const std::vector<Option>& items = table_.ChoiceOf(id).options;
-      const auto is_unique = [&](auto& item) {
-        return table_.nodes[item.node].kind == Kind::kUnique;
-      };
-      if (std::none_of(items.begin(), items.end(), is_unique)) continue;
-      const auto is_needed = [&](auto& item) { return item.IsNeeded() && !is_unique(item); };
-      const int32_t values =
-          std::max<int32_t>(node.low - std::count_if(items.begin(), items.end(), is_needed), 1);
-      distance_error_ = std::max(distance_error_, RepeatLength(kUniqueValueBytes, values));
-      // A value that a walk forgot may be one that the completion means to use.
-      fills_sets_ |= values > 1;
-      if (fills_sets_ || table_.has_unique_items) {
-        need_error_ = std::max(need_error_, std::min(values, kMostNeedError));
+      for (const Option& item : table_.ChoiceOf(id).options) {
+        const Node& unique = table_.nodes[item.node];
+        if (unique.kind != Kind::kUnique) continue;
+        distance_error_ = std::max(distance_error_, limits::kNewValueBytes);
+        if (node.low < 2) continue;
+        // A distance counts each value that is still to come as the shortest.
+        Lexeme value(table_.Extract(unique.first), reach, std::make_shared<Usage>());
+        const Node& shape = table_.nodes[unique.first];
+        const StateId start =
+            shape.kind == Kind::kRepeat
+                ? value.automaton.Rounds(value.table.root, shape.low, shape.high, kEnd)
+                : value.automaton.Start(value.table.root);
+        const int32_t longest =
+            LongestOfFirstValues(value, start, std::min(node.low, kMeasuredValues));
+        const int32_t around = table_.nodes[node.first].shortest;
+        const int32_t scale =
+            AddLengths(longest, around) / std::max(AddLengths(shape.shortest, around), 1);
+        distance_scale_ = std::max(distance_scale_, scale + 1 + (node.low > kMeasuredValues));
       }
     }
   }
@@ -42,10 +57,9 @@ void Grammar::MeasureForClosing() {
 const Mask& Grammar::MaskWithin(StateId state, const Mask& whole, int64_t left) {
   States& live = Live();
   // A token is at least a byte, so distances settle this until the end is near.
-  if (int64_t{live.automaton.Open(state).longest_after} + distance_error_ < left) return whole;
+  const int64_t longest_after = live.automaton.Open(state).longest_after;
+  if (longest_after * distance_scale_ + distance_error_ < left) return whole;
   if (left < 1 || left > kFar || Need(state) > left) return whole;
-  const auto most = live.most_need_after.find(live.automaton.Forget(state));
-  if (most != live.most_need_after.end() && most->second < left) return whole;
   auto found = live.narrowed.find({state, left});
   if (found == live.narrowed.end()) {
     MaskPtr mask = Narrow(state, whole, left - 1);
@@ -58,34 +72,76 @@ const Mask& Grammar::MaskWithin(StateId state, const Mask& whole, int64_t left) 
 
 // Null if it removes nothing.
 MaskPtr Grammar::Narrow(StateId state, const Mask& whole, int32_t most) {
+  const Usage::Doing doing(*store_->usage, Activity::kClosing);
+  const MaskPtr walked = WalkWithin(automaton().Forget(state), whole, most);
+  MaskRecipe recipe;
+  // A walk forgets the unique string that a token ends, which the next one has to differ from.
+  if (table_.has_unique) {
+    for (const int32_t token : store_->tokens.reopening()) {
+      const StateId next = whole.Has(token) ? Advance(state, token) : kDead;
+      if (next == kDead && !walked) continue;
+      (next != kDead && Need(next) <= most ? recipe.tokens : recipe.removed).push_back(token);
+    }
+  }
+  if (!walked && recipe.removed.empty()) return nullptr;
+  recipe.parts.push_back(walked ? walked.get() : &whole);
+  MaskPtr mask = store_->known.Find(recipe);
+  std::vector<uint32_t> before(store_->tokens.words()), after(before);
+  store_->usage->Spend(before.size() / 32);
+  whole.AddTo(before.data());
+  mask->AddTo(after.data());
+  if (before == after) return nullptr;
+  if (std::any_of(after.begin(), after.end(), [](uint32_t word) { return word != 0; })) return mask;
+  // A reply that is cut off at its budget is better than one with no token to choose.
+  return IsComplete(state) ? store_->known.Find(recipe = {}) : nullptr;
+}
+
+// No token leaves a greater need. With stored masks, this takes no walk of a string's tokens.
+int32_t Grammar::BoundNeedAfter(StateId state) {
+  int32_t greatest = 0;
+  MaskRecipe unused;
+  Walk walk(automaton(), store_->tokens, unused, &store_->lexeme_masks);
+  walk.filter = [&](StateId next) { return greatest = std::max(greatest, Need(next)), true; };
+  walk.on_stored = [&](int32_t bytes, StateId rest) {
+    const int32_t error = table_.has_both ? distance_error_ : 0;
+    greatest = std::max(greatest, AddLengths(AddLengths(bytes, error), Need(rest)));
+  };
+  if (!walk.Below(store_->tokens.trie(), 0, state)) return kNever;
+  AddOtherTokens(state, walk.filter, unused);
+  return greatest;
+}
+
+// The tokens that leave a need of at most `most`, or null if all do.
+MaskPtr Grammar::WalkWithin(StateId state, const Mask& whole, int32_t most) {
   States& live = Live();
-  const StateId forgotten = live.automaton.Forget(state);
+  auto bound = live.most_need_after.find(state);
+  if (bound == live.most_need_after.end()) {
+    const int32_t need = store_->keeps_masks && whole.HasRow() ? BoundNeedAfter(state) : kNever;
+    live.meter.Add(64);
+    bound = live.most_need_after.emplace(state, need).first;
+  }
+  if (bound->second <= most) return nullptr;
+  if (const auto known = live.walked.find({state, most}); known != live.walked.end()) {
+    return known->second;
+  }
   int32_t greatest = 0;
   StateId last = kDead;
   bool last_fits = false;
   MaskRecipe recipe;
   Walk walk(live.automaton, store_->tokens, recipe);
-  const auto fits = [&](StateId next, int32_t error) {
-    const int32_t need = AddLengths(Need(next), error);
-    greatest = std::max(greatest, need);
-    return need <= most;
-  };
   walk.filter = [&](StateId next) {
-    if (std::exchange(last, next) == next) return last_fits;
-    return last_fits = fits(next, walk.forgot || forgotten != state ? need_error_ : 0);
+    if (next == last) return last_fits;
+    const int32_t need = Need(last = next);
+    greatest = std::max(greatest, need);
+    return last_fits = need <= most;
   };
-  walk.OverVocabulary(forgotten);
-  AddOtherTokens(state, [&](StateId next) { return fits(next, 0); }, recipe);
-  live.most_need_after[forgotten] = greatest;
+  walk.OverVocabulary(state);
+  AddOtherTokens(state, walk.filter, recipe);
+  bound->second = greatest;
   if (greatest <= most) return nullptr;
-
-  live.completions.AppendFirstTokens(state, most, recipe.tokens);
-  MaskPtr mask = store_->known.Find(recipe);
-  if (table_.has_unique) mask = WithoutRepeats(state, std::move(mask));
-  std::vector<uint32_t> before(store_->tokens.words()), after(before);
-  whole.AddTo(before.data());
-  mask->AddTo(after.data());
-  return before == after ? nullptr : mask;
+  live.meter.Add(128);
+  const MaskPtr mask = store_->known.Find(recipe);
+  return store_->keeps_masks ? live.walked[{state, most}] = mask : mask;
 }
 
 }  // namespace grammar_guard

@@ -1,8 +1,16 @@
 #include "matcher/grammar.h"
 
+#include "automaton/copier.h"
 #include "base/check.h"
+#include "matcher/matcher.h"
 
 namespace grammar_guard {
+namespace {
+
+// In a frame, it stands for `Position::banked`. It is far above any count that is really banked.
+constexpr int32_t kBankedBeside = 5 * (kFar / 2);
+
+}  // namespace
 
 Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vector<int32_t> spelled,
                  bool closes)
@@ -25,7 +33,7 @@ Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vect
 Grammar::States::States(Grammar& grammar)
     : meter(grammar.store_->usage),
       automaton(grammar.table_, meter, &grammar.store_->lexemes, grammar.closes_),
-      completions(automaton, grammar.store_->tokens, meter, !grammar.fills_sets_) {
+      completions(automaton, grammar.store_->tokens.trie(), meter) {
   meter.Add(sizeof(States));
 }
 
@@ -35,9 +43,36 @@ Grammar::States& Grammar::Revive() {
   return *live_;
 }
 
-void Grammar::DropStates() {
-  live_.reset();
-  ++epoch_;
+void Grammar::Compact() {
+  const std::unique_ptr<States> old = std::move(live_);
+  try {
+    if (old && IsRunning()) {
+      StateCopier copier(old->automaton, automaton());
+      for (Matcher* matcher : matchers_) matcher->MoveTo(copier);
+    }
+  } catch (const std::exception&) {  // Out of memory, say. They can still replay their tokens.
+    live_.reset();
+    for (Matcher* matcher : matchers_) matcher->ForgetPositions();
+  }
+  kept_bytes = StateBytes();
+}
+
+Position Grammar::Advance(Position position, int64_t token) {
+  const StateId next = Advance(position.state, token);
+  Automaton& own = automaton();
+  Cell top = own.CellOf(next);
+  const bool is_in_lexeme = top.frame == Frame::kLexeme;
+  if (position.banked > 0 && is_in_lexeme && top.b > kFar) {
+    top.b = top.b - kBankedBeside + position.banked;
+  } else if (position.banked > 0 && next != kDead) {  // The count may be needed in any stack now.
+    Cell before = own.CellOf(position.state);
+    before.b = position.banked;
+    return Advance(Position{own.Intern(before)}, token);
+  } else if (!is_in_lexeme || top.b == 0) {
+    return {next};
+  }
+  const int32_t banked = top.b > store_->tokens.longest() ? std::exchange(top.b, kBankedBeside) : 0;
+  return {own.Intern(top), banked};
 }
 
 StateId Grammar::Advance(StateId state, int64_t token) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "masks/closing.h"
@@ -11,6 +12,15 @@
 #include "matcher/store.h"
 
 namespace grammar_guard {
+
+class Matcher;
+
+// Where a request is. Inside a long counted string, the state stays the same from one token to the
+// next, and only the rounds that its lexeme has banked change.
+struct Position {
+  StateId state;
+  int32_t banked = 0;  // If not 0, it stands for the count in the state's top frame.
+};
 
 // A loaded table, with the states and masks that its requests have met: the automaton over tokens.
 //
@@ -26,11 +36,11 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   const Table& table() const { return table_; }
   bool closes() const { return closes_; }
 
-  // State numbers hold only while `epoch()` stays the same, which it does within one call.
-  uint64_t epoch() const { return epoch_; }
+  // State numbers hold until the next `Store::BeginRequest`.
   Automaton& automaton() { return Live().automaton; }
   StateId Start() { return automaton().Start(table_.root); }
   StateId Advance(StateId state, int64_t token);
+  Position Advance(Position position, int64_t token);
   // An end id that closes the grammar need not have come yet.
   bool IsComplete(StateId state);
 
@@ -44,10 +54,15 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   // For the store.
   int64_t StateBytes() const { return live_ ? live_->meter.bytes() : 0; }
   bool Uses(const Lexeme& lexeme) const { return live_ && live_->automaton.Uses(lexeme); }
-  void DropStates();
+  bool IsRunning() const { return !matchers_.empty(); }
+  // Drops its masks and states, but for those that its matchers are in.
+  void Compact();
   uint64_t last_used = 0;
+  int64_t kept_bytes = 0;  // After the last `Compact`.
 
  private:
+  friend class Matcher;
+
   struct States {
     explicit States(Grammar& grammar);
 
@@ -57,6 +72,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
     std::vector<MaskPtr> masks;  // Those that states point to.
     std::unordered_map<int32_t, MaskPtr> token_sets;
     std::unordered_map<StateId, int32_t> most_need_after;
+    std::map<std::pair<StateId, int64_t>, MaskPtr> walked;    // By the state without its values.
     std::map<std::pair<StateId, int64_t>, MaskPtr> narrowed;  // Null where nothing is removed.
   };
 
@@ -70,16 +86,17 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   const Mask* MaskOfTerminal(NodeId terminal);
   MaskPtr WithoutRepeats(StateId state, MaskPtr mask);
   MaskPtr Narrow(StateId state, const Mask& whole, int32_t most);
+  int32_t BoundNeedAfter(StateId state);
+  MaskPtr WalkWithin(StateId state, const Mask& whole, int32_t most);
 
   std::shared_ptr<Store> store_;
   Table table_;
   std::vector<int32_t> spelled_;
   const bool closes_;
-  // By how much distances in bytes, and needs in tokens, may be too low.
-  int32_t distance_error_ = 0, need_error_ = 0;
-  bool fills_sets_ = false;  // A completion may have to hold several values of one set.
+  // A plan is no longer than a distance times `distance_scale_`, plus `distance_error_`.
+  int32_t distance_scale_ = 1, distance_error_ = 0;
   std::unique_ptr<States> live_;
-  uint64_t epoch_ = 1;
+  std::unordered_set<Matcher*> matchers_;
 };
 
 }  // namespace grammar_guard

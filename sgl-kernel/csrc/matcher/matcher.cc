@@ -1,28 +1,85 @@
 #include "matcher/matcher.h"
 
+#include "automaton/copier.h"
 #include "base/check.h"
 
 namespace grammar_guard {
 
-StateId Matcher::StateAt(size_t length) {
-  grammar_->last_used = grammar_->store().clock();
-  if (epoch_ != grammar_->epoch()) {
-    states_.assign(1, grammar_->Start());
-    epoch_ = grammar_->epoch();
+Matcher::Matcher(std::shared_ptr<Grammar> grammar) : grammar_(std::move(grammar)) {
+  grammar_->matchers_.insert(this);
+}
+
+Matcher::~Matcher() { grammar_->matchers_.erase(this); }
+
+int64_t Matcher::BeginAttempt(int64_t work) {
+  Store& store = grammar_->store();
+  store.BeginRequest();
+  grammar_->last_used = store.clock();
+  // Each attempt goes over some of the last one's work again, so those count for half.
+  const int64_t own = limits::kWorkPerToken + rebuilding_work_ - unfinished_work_ / 2;
+  store.usage->Allow(std::min(work, own));
+  bytes_before_ = store.usage->bytes;
+  return own;
+}
+
+// Returns whether the request may try again.
+bool Matcher::EndFailedAttempt(int64_t own_limit) {
+  Store& store = grammar_->store();
+  const int64_t spent = store.usage->Spent();
+  store.work_done += std::min(spent, own_limit);
+  if (spent > own_limit) return false;
+  unfinished_work_ += spent;
+  // If it stored little, it ran out in a part that has to be done in one go.
+  if (store.usage->bytes - bytes_before_ < 8 * spent) {
+    least_useful_work_ = std::max(least_useful_work_, 2 * spent);
   }
-  while (states_.size() <= length) {  // The grammar's states were evicted.
-    grammar_->store().usage->work_left += limits::kWorkPerReplayedToken;
-    states_.push_back(grammar_->Advance(states_.back(), tokens_[states_.size() - 1]));
+  return true;
+}
+
+void Matcher::EndAttempt() {
+  Store& store = grammar_->store();
+  store.work_done += store.usage->Spent();
+  const int64_t spent = store.usage->Spent() + std::exchange(unfinished_work_, 0) / 2;
+  was_rebuilding_ = spent <= rebuilding_work_ && rebuilding_work_ > 0;
+  own_work_ += std::max<int64_t>(spent - rebuilding_work_, 0);
+  rebuilding_work_ = std::max<int64_t>(rebuilding_work_ - spent, 0);
+  least_useful_work_ = 0;
+}
+
+void Matcher::MoveTo(StateCopier& copier) {
+  const size_t old =
+      positions_.size() - std::min<size_t>(positions_.size(), limits::kKeptPositions);
+  positions_.erase(positions_.begin(), positions_.begin() + old);
+  dropped_ += old;
+  for (Position& position : positions_) position.state = copier.Copy(position.state);
+  // At worst it finds all that it had found again, and a little of what others had.
+  rebuilding_work_ = own_work_ + limits::kWorkPerToken;
+}
+
+void Matcher::ForgetPositions() {
+  positions_.clear();
+  dropped_ = 0;
+  rebuilding_work_ = own_work_ + limits::kWorkPerToken;
+}
+
+Position Matcher::position() {
+  if (positions_.empty()) positions_.push_back({grammar_->Start()});
+  for (size_t length; (length = dropped_ + positions_.size() - 1) < tokens_.size();) {
+    positions_.push_back(grammar_->Advance(positions_.back(), tokens_[length]));
   }
-  return states_[length];
+  return positions_.back();
+}
+
+StateId Matcher::RecentState(size_t length) const {
+  return length - dropped_ < positions_.size() ? positions_[length - dropped_].state : kDead;
 }
 
 bool Matcher::Accept(int64_t token) {
-  const StateId next = grammar_->Advance(state(), token);
-  if (next == kDead) return false;
+  const Position next = grammar_->Advance(position(), token);
+  if (next.state == kDead) return false;
   if (first_narrowed_ == SIZE_MAX && IsNarrowedNow()) first_narrowed_ = tokens_.size();
   tokens_.push_back(token);
-  states_.push_back(next);
+  positions_.push_back(next);
   return true;
 }
 
@@ -30,7 +87,8 @@ void Matcher::Rollback(size_t count) {
   Check(count <= tokens_.size(), "cannot take back more tokens than were accepted");
   tokens_.resize(tokens_.size() - count);
   if (first_narrowed_ >= tokens_.size()) first_narrowed_ = SIZE_MAX;
-  states_.resize(std::min(states_.size(), tokens_.size() + 1));
+  if (tokens_.size() < dropped_) return ForgetPositions();
+  positions_.resize(std::min(positions_.size(), tokens_.size() + 1 - dropped_));
 }
 
 const Mask& Matcher::MaskOf(StateId state, size_t length) {

@@ -44,6 +44,8 @@ void StoreClear(const StoreObject* self) {
 
 int64_t StoreBytes(const StoreObject* self) { return self->store->usage->bytes; }
 
+int64_t StoreWork(const StoreObject* self) { return self->store->work_done; }
+
 ffi::ObjectRef GrammarLoad(const StoreObject* self, ffi::Bytes table, ffi::Bytes spelled,
                            bool closes) {
   auto object = ffi::make_object<GrammarObject>();
@@ -63,7 +65,7 @@ int64_t MatcherOpen(const StoreObject* self, const GrammarObject* grammar) {
 }
 
 void MatcherClose(const StoreObject* self, int64_t handle) {
-  WithMatcher(self, handle, [&](Matcher&) { self->matchers.Remove(handle); });
+  WithFields(self, handle, [&](Matcher&) { self->matchers.Remove(handle); });
 }
 
 bool MatcherFill(const StoreObject* self, int64_t handle, ffi::TensorView mask, int64_t row) {
@@ -82,7 +84,7 @@ bool MatcherAccept(const StoreObject* self, int64_t handle, int64_t token) {
 }
 
 void MatcherRollback(const StoreObject* self, int64_t handle, int64_t count) {
-  WithMatcher(self, handle, [&](Matcher& matcher) { matcher.Rollback(count); });
+  WithFields(self, handle, [&](Matcher& matcher) { matcher.Rollback(count); });
 }
 
 bool MatcherIsComplete(const StoreObject* self, int64_t handle) {
@@ -90,20 +92,22 @@ bool MatcherIsComplete(const StoreObject* self, int64_t handle) {
 }
 
 int64_t MatcherLength(const StoreObject* self, int64_t handle) {
-  return WithMatcher(self, handle, [](Matcher& matcher) { return matcher.tokens().size(); });
+  return WithFields(self, handle, [](Matcher& matcher) { return matcher.tokens().size(); });
 }
 
-void MatcherSetEnds(const StoreObject* self, int64_t handle, ffi::Bytes ids, int64_t earliest) {
-  WithMatcher(self, handle, [&](Matcher& matcher) {
+void MatcherJoin(const StoreObject* self, int64_t handle, ffi::Bytes ids, int64_t earliest,
+                 bool may_wait) {
+  WithFields(self, handle, [&](Matcher& matcher) {
     const std::vector<int32_t> ends = Unpack<int32_t>(ids);
     for (const int32_t id : ends) Require(id >= 0 && id < self->store->tokens.size(), "bad end id");
     matcher.end_ids = ends;
+    matcher.may_wait = may_wait;
     matcher.earliest_end = matcher.tokens().size() + std::clamp<int64_t>(earliest, 0, kFar);
   });
 }
 
 void MatcherSetBudget(const StoreObject* self, int64_t handle, int64_t tokens) {
-  WithMatcher(self, handle, [&](Matcher& matcher) {
+  WithFields(self, handle, [&](Matcher& matcher) {
     matcher.budget = matcher.tokens().size() + std::clamp<int64_t>(tokens, 0, kNever);
   });
 }
@@ -129,6 +133,14 @@ ffi::Bytes BatchAccept(const StoreObject* self, ffi::Bytes pairs, double slow_se
   return Pack(call.reports);
 }
 
+ffi::Bytes BatchPrepare(const StoreObject* self, int64_t handle, int64_t work,
+                        double slow_seconds) {
+  const std::lock_guard lock(self->store->mutex);
+  BatchCall call(*self->store, self->matchers, slow_seconds);
+  Translated([&] { call.Prepare(handle, work); });
+  return Pack(call.reports);
+}
+
 ffi::ObjectRef PoolNew(const StoreObject* self, ffi::Tensor tensor) {
   const Matrix<uint32_t> rows = RowsOf(*self->store, tensor);
   Require(rows.height > 0 && tensor.IsContiguous(), "a pool must be contiguous, and have a row");
@@ -142,7 +154,8 @@ ffi::ObjectRef PoolNew(const StoreObject* self, ffi::Tensor tensor) {
 
 // `trees` is empty for a width of 1. Otherwise it is three matrices of int64, one after another.
 ffi::Bytes BatchMask(const StoreObject* self, const PoolObject* pool, ffi::Bytes packed_handles,
-                     ffi::Bytes trees, int64_t width, ffi::TensorView out, double slow_seconds) {
+                     ffi::Bytes trees, int64_t width, ffi::TensorView out, double slow_seconds,
+                     int64_t step_work) {
   const std::vector<int32_t> handles = Unpack<int32_t>(packed_handles);
   const std::vector<int64_t> links = Unpack<int64_t>(trees);
   const Vector<int32_t> numbers(out);
@@ -153,7 +166,7 @@ ffi::Bytes BatchMask(const StoreObject* self, const PoolObject* pool, ffi::Bytes
   Require(links.size() == (width > 1 ? 3 * count : 0), "the trees do not fit the batch");
   const std::lock_guard lock(self->store->mutex);
   pool->pool->BeginStep();
-  BatchCall call(*self->store, self->matchers, slow_seconds * width);
+  BatchCall call(*self->store, self->matchers, slow_seconds * width, step_work);
   Translated([&] {
     for (size_t i = 0; i < handles.size(); ++i) {
       DraftTree tree{nullptr, nullptr, nullptr, static_cast<int32_t>(width)};
@@ -192,6 +205,7 @@ ffi::Bytes PoolTakeChanged(const PoolObject* self) {
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_new, StoreNew)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_clear, StoreClear)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_bytes, StoreBytes)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_work, StoreWork)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_load, GrammarLoad)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_bytes, GrammarBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open, MatcherOpen)
@@ -201,11 +215,12 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_accept, MatcherAccept)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_rollback, MatcherRollback)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_is_complete, MatcherIsComplete)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_length, MatcherLength)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_set_ends, MatcherSetEnds)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_join, MatcherJoin)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_set_budget, MatcherSetBudget)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_need, MatcherNeed)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_was_narrowed, MatcherWasNarrowed)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(batch_accept, BatchAccept)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(batch_prepare, BatchPrepare)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(batch_mask, BatchMask)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(pool_new, PoolNew)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(pool_add, PoolAdd)

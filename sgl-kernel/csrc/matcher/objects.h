@@ -35,23 +35,37 @@ tvm::ffi::Bytes Pack(const std::vector<T>& items) {
   return {reinterpret_cast<const char*>(items.data()), items.size() * sizeof(T)};
 }
 
-// Runs `body`, and gives Python its errors: TooMuchWork, or ValueError for bad input.
+// Runs `body`, and gives Python its errors: ValueError for bad input, or TooMuchWork with the
+// number of an activity. That is `usage`'s main one; only loading for closing has none.
 template <typename Body>
-auto Translated(Body body) {
+auto Translated(Body body, const Usage* usage = nullptr) {
   try {
     return body();
-  } catch (const TooMuchWork& error) {
-    throw tvm::ffi::Error("GrammarGuardTooMuchWork", error.what(), "");
+  } catch (const TooMuchWork&) {
+    const Activity activity = usage ? usage->MainActivity() : Activity::kClosing;
+    throw tvm::ffi::Error("GrammarGuardTooMuchWork", std::to_string(int(activity)), "");
   } catch (const std::invalid_argument& error) {
     throw tvm::ffi::Error("ValueError", error.what(), "");
   }
 }
 
-// Runs `body(matcher)` as one call on the store.
+// Runs `body(matcher)` as one attempt, within the request's own limit of work.
 template <typename Body>
 auto WithMatcher(const StoreObject* self, int64_t handle, Body body) {
   const std::lock_guard lock(self->store->mutex);
-  self->store->BeginCall();
+  const auto attempt = [&] {
+    Matcher& matcher = self->matchers[handle];
+    decltype(body(matcher)) result{};
+    matcher.Attempt(Matcher::kAnyWork, [&] { result = body(matcher); });
+    return result;
+  };
+  return Translated(attempt, self->store->usage.get());
+}
+
+// Runs `body(matcher)`, which does no matching.
+template <typename Body>
+auto WithFields(const StoreObject* self, int64_t handle, Body body) {
+  const std::lock_guard lock(self->store->mutex);
   return Translated([&] { return body(self->matchers[handle]); });
 }
 

@@ -10,22 +10,20 @@ Store::Store(Tokens tokens, int64_t budget_bytes, bool keeps_masks)
     : tokens(std::move(tokens)),
       keeps_masks(keeps_masks),
       budget_bytes_(budget_bytes),
-      evict_above_(budget_bytes) {}
+      evict_above_(budget_bytes - budget_bytes / 16) {}
 
-void Store::BeginCall() {
+void Store::BeginRequest() {
   ++lexeme_masks.clock;
   borrowed_.clear();
-  if (usage->bytes > evict_above_) Evict();
-  BeginRequest();
+  has_just_evicted = usage->bytes > evict_above_;
+  if (has_just_evicted) Evict();
 }
 
 void Store::Clear() {
-  for (const auto& each : std::exchange(grammars_, {})) {
-    if (const auto grammar = each.lock()) grammar->DropStates();
-  }
+  const Grammars grammars = BeginEviction();
   lexemes.known.clear();
-  known.Clear();
-  evict_above_ = budget_bytes_;
+  for (const auto& grammar : grammars) grammar->Compact();
+  EndEviction(grammars);
 }
 
 void Store::Track(std::weak_ptr<Grammar> grammar) {
@@ -37,53 +35,69 @@ void Store::Track(std::weak_ptr<Grammar> grammar) {
 }
 
 // Frees an eighth of the budget, so that no one step pays for much. What has grown to a quarter of
-// it goes first, and then what was used longest ago.
+// the budget goes first, then what no request uses, the oldest first, and then the largest of the
+// rest. What is mostly requests' own positions stays, since copying it would free little.
 void Store::Evict() {
   struct Candidate {
-    uint64_t last_used;
+    std::pair<int, int64_t> order;
     Grammar* grammar;
     const std::string* lexeme;
   };
-  const auto age = [&](int64_t bytes, uint64_t used) {
-    return bytes > budget_bytes_ / 4 ? 0 : used;
-  };
-  std::vector<std::shared_ptr<Grammar>> grammars;
   std::vector<Candidate> candidates;
-  for (const auto& each : std::exchange(grammars_, {})) {
-    if (const auto grammar = each.lock()) {
-      grammars.push_back(grammar);
-      candidates.push_back(
-          {age(grammar->StateBytes(), grammar->last_used), grammar.get(), nullptr});
+  const auto consider = [&](auto& owner, int64_t bytes, bool is_used, Candidate candidate) {
+    if (is_used && bytes < 2 * owner.kept_bytes) return;
+    if (bytes > budget_bytes_ / 4) {
+      candidate.order = {0, -bytes};
+    } else {
+      candidate.order = is_used ? std::pair(2, -bytes) : std::pair(1, int64_t(owner.last_used));
     }
+    candidates.push_back(candidate);
+  };
+  const Grammars grammars = BeginEviction();
+  for (const auto& grammar : grammars) {
+    consider(*grammar, grammar->StateBytes(), grammar->IsRunning(), {{}, grammar.get(), nullptr});
   }
   for (const auto& [data, lexeme] : lexemes.known) {
-    // A lexeme goes with the last grammar that uses it, unless it is too large.
-    if (lexeme.use_count() == 1 || age(lexeme->meter.bytes(), 1) == 0) {
-      candidates.push_back({age(lexeme->meter.bytes(), lexeme->last_used), nullptr, &data});
-    }
+    consider(*lexeme, lexeme->meter.bytes(), lexeme.use_count() > 1, {{}, nullptr, &data});
   }
   std::sort(candidates.begin(), candidates.end(),
-            [](auto& left, auto& right) { return left.last_used < right.last_used; });
-  known.Clear();
-  const int64_t goal = budget_bytes_ - budget_bytes_ / 8;
+            [](auto& left, auto& right) { return left.order < right.order; });
+  const int64_t goal = budget_bytes_ - 3 * (budget_bytes_ / 16);
   for (const Candidate& candidate : candidates) {
     if (usage->bytes <= goal) break;
     if (candidate.grammar) {
-      candidate.grammar->DropStates();
+      candidate.grammar->Compact();
       continue;
     }
-    const auto found = lexemes.known.find(*candidate.lexeme);
-    for (size_t i = 0; i < grammars.size() && found->second.use_count() > 1; ++i) {
-      if (grammars[i]->Uses(*found->second)) grammars[i]->DropStates();
+    // It leaves the index first, so that the grammars that use it move to a new one.
+    const auto old = lexemes.known.extract(*candidate.lexeme);
+    for (size_t i = 0; i < grammars.size() && old.mapped().use_count() > 1; ++i) {
+      if (grammars[i]->Uses(*old.mapped())) grammars[i]->Compact();
     }
-    lexemes.known.erase(found);
+    if (const auto fresh = lexemes.known.find(old.key()); fresh != lexemes.known.end()) {
+      fresh->second->kept_bytes = fresh->second->meter.bytes();
+    }
   }
-  if (usage->bytes > goal) lexemes.known.clear();
+  EndEviction(grammars);
+}
+
+Store::Grammars Store::BeginEviction() {
+  usage->Allow(Usage::kHopeless);  // No request pays for this.
+  known.Clear();
+  Grammars grammars;
+  for (const auto& each : grammars_) {
+    if (auto grammar = each.lock()) grammars.push_back(std::move(grammar));
+  }
+  return grammars;
+}
+
+void Store::EndEviction(const Grammars& grammars) {
+  grammars_.clear();
   for (const auto& grammar : grammars) {
     if (grammar->StateBytes() > 0) grammars_.push_back(grammar);
   }
-  // What is left may be the masks in a pool, which nothing here can free.
-  evict_above_ = std::max(budget_bytes_, usage->bytes + budget_bytes_ / 8);
+  // What is left may be requests' positions, or the masks in a pool, which nothing here can free.
+  evict_above_ = std::max(budget_bytes_ - budget_bytes_ / 16, usage->bytes + budget_bytes_ / 8);
 }
 
 }  // namespace grammar_guard

@@ -14,22 +14,21 @@ class Grammar;
 
 // What all grammars share: the vocabulary, the lexemes, the masks and a budget of memory.
 //
-// Whatever is evicted is built again when it is needed, so eviction changes speed and no result.
+// Eviction keeps the states that requests are in. Whatever else they need is built again, so it
+// changes speed and no result.
 // Only loading a grammar and dropping one may be done without holding `mutex`.
 class Store {
  public:
   Store(Tokens tokens, int64_t budget_bytes, bool keeps_masks);
 
-  // Starts a call from outside: states and masks from before it are no longer in use.
-  void BeginCall();
-  // Starts the work for one request in that call.
-  void BeginRequest() { usage->work_left = limits::kWorkPerCall; }
+  // Starts the work for one request: state numbers and masks from before are no longer in use.
+  void BeginRequest();
 
-  // Drops all states, lexemes and masks.
+  // Evicts all that can be.
   void Clear();
   // A grammar that has begun to hold states.
   void Track(std::weak_ptr<Grammar> grammar);
-  // Keeps a mask until the next call.
+  // Keeps a mask until the next `BeginRequest`.
   const Mask& Borrow(MaskPtr mask) { return *borrowed_.emplace_back(std::move(mask)); }
   uint64_t clock() const { return lexeme_masks.clock; }
 
@@ -37,13 +36,19 @@ class Store {
   const Tokens tokens;
   const bool keeps_masks;
   const std::shared_ptr<Usage> usage = std::make_shared<Usage>();
-  Lexemes lexemes{usage};
+  Lexemes lexemes{tokens.longest(), usage};
   KnownMasks known{usage, keeps_masks};
   LexemeMasks lexeme_masks{tokens, known};
   MaskRecipe scratch;
+  bool has_just_evicted = false;  // In the last `BeginRequest`, whose time is no request's.
+  int64_t work_done = 0;          // By all matchers, ever.
 
  private:
+  using Grammars = std::vector<std::shared_ptr<Grammar>>;
+
   void Evict();
+  Grammars BeginEviction();
+  void EndEviction(const Grammars& grammars);
 
   const int64_t budget_bytes_;
   int64_t evict_above_;

@@ -36,6 +36,7 @@ Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vect
     longest_ = std::max<int32_t>(longest_, own.size());
     if (HasInOrder(own, "\":,\"\"")) spanning_[false].push_back(token);
     if (HasInOrder(own.substr(0, own.size() - 1), "\",\"")) spanning_[true].push_back(token);
+    if (HasInOrder(own, "\",\"")) reopening_.push_back(token);
   }
   std::stable_sort(entries.begin(), entries.end(),
                    [](const Trie::Entry& a, const Trie::Entry& b) { return a.bytes < b.bytes; });

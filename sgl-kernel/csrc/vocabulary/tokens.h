@@ -36,6 +36,8 @@ class Tokens {
   // Those that could end one JSON string and go on into the next item, as `",""` and `","#` do; or
   // that could hold the whole of the next key.
   const std::vector<int32_t>& spanning(bool items) const { return spanning_[items]; }
+  // Those that could end one JSON string and open the next, as `","` does.
+  const std::vector<int32_t>& reopening() const { return reopening_; }
 
  private:
   std::string bytes_;
@@ -44,7 +46,7 @@ class Tokens {
   int32_t longest_ = 0;
   Trie trie_, with_quote_;
   Slices slices_;
-  std::vector<int32_t> spanning_[2];
+  std::vector<int32_t> spanning_[2], reopening_;
 };
 
 }  // namespace grammar_guard
