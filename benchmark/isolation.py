@@ -1,6 +1,7 @@
 """What a costly constraint costs its neighbours, what a new schema costs, and whether memory ends.
 
-`costly` and `memory` run real servers on the tiny model. `first-mask` needs a MaskBench folder.
+`costly`, `loads` and `memory` run real servers on the tiny model. `first-mask` needs a MaskBench
+folder.
 """
 
 import argparse
@@ -20,8 +21,10 @@ import requests
 
 from documents import maskbench, schemas
 from grammar_guard.settings import Settings
+from loads import loads, long_strings
 from support.client import cases, generate, metric, stream_events
 from support.configurations import ROOT
+from support.loads import LOADS
 from support.models import VOCAB_SIZE, tiny_llama3
 from support.server import Server
 
@@ -173,7 +176,7 @@ def memory(count):
 
 
 def main():
-    parts = ["costly", "costly-stock", "first-mask", "growth", "memory"]
+    parts = ["costly", "costly-stock", "loads", "long-strings", "first-mask", "growth", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "maskbench", nargs="?", type=Path, default=ROOT / "../shared/data/maskbench"
@@ -182,6 +185,7 @@ def main():
     parser.add_argument(
         "--repeats", type=int, default=5, help="of each quick case; the median counts"
     )
+    parser.add_argument("--loads", nargs="+", choices=LOADS, help="for `loads`; default: all")
     parser.add_argument("--schemas", type=int, default=5000, help="for `memory`")
     parser.add_argument("--json", action="store_true", help="end with one line of JSON")
     args = parser.parse_args()
@@ -194,6 +198,12 @@ def main():
             )
             print("as multiples of those with a cheap grammar")
             results[part] = costly(mode, args.repeats)
+    if "loads" in args.only:
+        print("A plain neighbour's longest gap beside 64 such requests, and beside 64 cheap ones")
+        results["loads"] = loads(min(args.repeats, 3), args.loads)
+    if "long-strings" in args.only:
+        print("64 counted strings of 10,000 tokens each, in process")
+        results["long-strings"] = long_strings()
     if "first-mask" in args.only:
         print("From a new schema to its first mask")
         if args.maskbench.is_dir():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import jsonschema
 
 from support.client import cases
+from support.loads import LOADS
 from support.replies import CHAT
 
 _REGEXES = [
@@ -48,6 +49,10 @@ _BAD = [
     {"json_schema": '{"$ref": "#/nowhere"}'},
     {"json_schema": '{"type": "integer", "minimum": 2, "maximum": 1}'},
     {"structural_tag": '{"type": "structural_tag"}'},
+]
+# The judge knows nothing of beginnings, and one load is longer than a cramped server's context.
+_LOADS = [
+    load for name, load in LOADS.items() if name not in ("long-beginning", "closing-100-keys")
 ]
 _AWKWARD = [
     {"temperature": 0},
@@ -146,12 +151,21 @@ def traffic(count, seed=0, gentle=False):
         params, matches = {"max_new_tokens": rng.choice([4, 8, 16, 24])}, None
         for settings in rng.sample(_AWKWARD, rng.randrange(3)):
             params |= settings
-        kind = rng.choices(("plain", "constrained", "bad", "costly"), (20, 75, 4, not gentle))[0]
+        kind = rng.choices(
+            ("plain", "constrained", "bad", "costly"), (20, 75, 4, 2 * (not gentle))
+        )[0]
         if kind == "plain":
             long = not gentle and rng.random() < 0.04  # These force retraction.
             params["max_new_tokens"] = 200 if long else 4
         elif kind == "bad":
             params |= rng.choice(_BAD)
+        elif kind == "costly" and rng.random() < 0.5:
+            load = rng.choice(_LOADS)(rng.randrange(64))
+            # Those that close need their whole budget, and one that is cut short is not judged.
+            closes = "close_in_budget" in load.get("json_schema", "")
+            params = load | ({} if closes else params)
+            kind = "constrained" if params.keys() & {"json_schema", "regex", "ebnf"} else "plain"
+            matches = r"[()+*\d]+" if "ebnf" in params else None
         elif kind == "costly":
             params |= rng.choice(costly)["sampling_params"] | {"max_new_tokens": 8}
             matches = "braces" if "ebnf" in params else None
