@@ -86,18 +86,18 @@ class Guard(Backend):
 
         load_plugins()
         vocab = Vocabulary.from_tokenizer(vocabularies.load("llama3"), VOCAB_SIZE, EOS_IDS)
-        self.name, self._options = name, options
+        self.name, self._options, self._thinking = name, options, None
         self.runtime = start_runtime(nursery, vocab, JsonStyle())
         self.runtime.masks.reserve("cpu")
         self.decode_mask = grammar_mask.build_grammar_mask
         self.verify_mask = grammar_mask.build_verify_grammar_mask
 
     def compile(self, schema):
+
         from grammar_guard.constraints.forms import Constraint
         from grammar_guard.host.grammar import RequestGrammar
-        from grammar_guard.request.closing import BudgetedMatcher
-        from grammar_guard.request.ending import EndRules
         from grammar_guard.request.guard import GuardedMatcher
+        from grammar_guard.request.opening import ReplyRules, end_rules
 
         if self._options:
             schema = json.dumps(json.loads(schema) | {"x-grammar-guard": self._options})
@@ -106,15 +106,13 @@ class Guard(Backend):
         if future.exception():
             return None
 
-        def open_matcher():
-            matcher = future.result().compiled.matcher()
-            if future.result().closes:
-                return BudgetedMatcher(matcher, matcher.automaton, self.BUDGET)
-            return matcher
+        prepared = future.result()
+        budget = self.BUDGET if prepared.closes else None
+        rules = ReplyRules(end_rules(state.vocab), self._thinking, budget=budget)
 
         def new_grammar():
-            ends = EndRules(state.vocab, state.vocab.end_ids)
-            return RequestGrammar(GuardedMatcher(open_matcher, ends, state.settings), constraint)
+            guard = GuardedMatcher(prepared.compiled.matcher, rules, state.vocab, state.settings)
+            return RequestGrammar(guard, constraint)
 
         return new_grammar
 

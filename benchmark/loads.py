@@ -97,7 +97,7 @@ def long_strings(tokens=10_000):
         store.flush()
         times.append(time.perf_counter() - started)
         peak = max(peak, store.size_bytes)
-    assert all(len(matcher) == tokens + 1 for matcher in matchers)
+    assert all(matcher.length == tokens + 1 for matcher in matchers)
     first, last = (1e6 * statistics.mean(part) for part in (times[:1000], times[-1000:]))
     print(f"  the store peaks at {peak / 2**20:.1f} MB of {settings.mask_cache_mb}")
     print(f"  a step takes {first:.0f} µs in the first thousand, and {last:.0f} µs in the last")

@@ -148,12 +148,8 @@ POOL_MASKS: Final = 512
 """Masks kept on the device. A step with more logits rows than this raises it to their number."""
 
 # The bound on a step. Work is counted in the automaton's units; see csrc/base/limits.h.
-WORK_PER_SECOND: Final = 10_000_000
-"""What CPU time counts for, where a mask is not the automaton's and so has no count of its own."""
 FIRST_SLICE_WORK: Final = 2_000
 """Work that a request in the grammar queue gets at once, however busy the step is."""
-COSTLY_MASK_SECONDS: Final = 0.001
-"""Outside the batch call, a request may be made to wait only if its last mask took this long."""
 BEGINNING_SLICE: Final = 128
 """Characters or tokens of a reply's beginning that are matched at a time."""
 BEGINNING_TOKEN_BYTES: Final = 16

@@ -2,15 +2,16 @@
 // it.
 //
 // The input is a table. Any that loads is walked at random over a small vocabulary, with rollbacks
-// and a budget of tokens, in two stores. One is left in peace. The other is evicted and cleared,
-// has its masks cut into slices of work, and is drafted from. Both have to give the same masks;
-// each mask has to hold exactly the tokens that the matcher accepts; and a reply that fits has to
-// go on fitting.
+// and random rules for thinking, ending and closing, in two stores. One is left in peace. The other
+// is evicted and cleared, has its masks cut into slices of work, and is drafted from. Both have to
+// give the same masks; each mask has to hold exactly the tokens that the grammar accepts; and a
+// reply that fits has to go on fitting.
 #include <cstdio>
 #include <cstdlib>
 #include <random>
 
 #include "drafts/drafter.h"
+#include "matcher/automaton_answer.h"
 #include "matcher/batch.h"
 
 namespace grammar_guard {
@@ -55,21 +56,40 @@ struct Request {
           bool closes)
       : store(std::make_shared<Store>(tokens, bytes, keeps_masks)),
         grammar(std::make_shared<Grammar>(store, table, std::vector{kControl}, closes)),
-        handle(matchers.Add(grammar)),
+        handle(matchers.Add(store, std::make_unique<AutomatonAnswer>(grammar))),
         matcher(matchers[handle]),
         rows(kNodes * tokens.words()),
-        pool(rows.data(), kNodes, tokens.words()) {
-    matcher.end_ids = {kEndId};
+        pool(rows.data(), kNodes, tokens.words()) {}
+
+  void Start(std::mt19937 random) {
+    if ((thinks = random() % 4 == 0)) {
+      ThinkingRules rules;
+      rules.markers = std::make_shared<ThinkingMarkers>(*store, std::vector<int32_t>{'a', 'b'},
+                                                        std::vector{kControl}, std::vector{kEndId});
+      rules.start = static_cast<ThinkingRules::Start>(random() % 3);
+      rules.opener = '0';
+      rules.reopener = random() % 2 ? '1' : -1;
+      rules.max_tokens = int64_t(random() % 6) - 1;
+      rules.is_in_grammar = random() % 4 == 0;
+      matcher.ThinkFirst(rules);
+    }
+    EndRules ends{{kEndId}};
+    if (random() % 4 == 0) ends = {{kEndId, ','}, {','}, {kEndId}, random() % 2 == 0};
+    ends.min_tokens = random() % 4;
+    is_plain = !thinks && ends.textual.empty();
+    matcher.Start(ends);
+    if (grammar->closes()) matcher.SetBudget(budget = random() % 24);
   }
 
   template <typename Body>
   void Run(Body body) {
-    matcher.Attempt(Matcher::kAnyWork, body);
+    matcher.Attempt(WorkAccount::kAnyWork, body);
   }
 
   // Whether the call's one request is served. It throws what ends a request.
   static bool IsServed(const BatchCall& call) {
     if (call.reports.empty() || call.reports[0].outcome == Report::kServed) return true;
+    if (call.reports[0].outcome >= Report::kEnded) return true;
     if (call.reports[0].outcome == Report::kTooMuchWork) throw TooMuchWork();
     Expect(call.reports[0].outcome == Report::kWaits);
     return false;
@@ -103,43 +123,59 @@ struct Request {
   const std::shared_ptr<Store> store;
   const std::shared_ptr<Grammar> grammar;
   Matchers matchers;
-  const int32_t handle;
+  const int64_t handle;
   Matcher& matcher;
   std::vector<uint32_t> rows;
   MaskPool pool;
+  bool thinks = false, is_plain = true;
+  int64_t budget = 0;
 };
 
 // A set's mask looks ahead by one value, which a damaged table can outwit.
 bool IsExact(const Request& request) { return !request.grammar->table().has_unique; }
 
+void CheckTheGrammarsMask(Request& request) {
+  request.Run([&] {
+    AutomatonAnswer* answer = request.matcher.AnsweringAutomaton();
+    if (!answer) return;
+    const Position position = answer->position();
+    const Mask& mask = request.grammar->MaskAt(position.state);
+    for (int32_t token = 0; token < request.store->tokens.size(); ++token) {
+      const Position next = request.grammar->Advance(position, token, answer->tokens().size());
+      Expect(mask.Has(token) == (next.state != kDead) || !IsExact(request));
+    }
+  });
+}
+
+// Those of the request's next mask that do not end it.
 std::vector<int64_t> LegalTokens(Request& request) {
   std::vector<int64_t> legal;
   request.Run([&] {
-    const Position position = request.matcher.position();
-    const Mask& mask = request.grammar->MaskAt(position.state);
+    const MaskPtr mask = request.matcher.NextTokens().shared_from_this();
     for (int32_t token = 0; token < request.store->tokens.size(); ++token) {
-      const bool is_legal = request.grammar->Advance(position, token).state != kDead;
-      Expect(mask.Has(token) == is_legal || !IsExact(request));
-      if (is_legal) legal.push_back(token);
+      if (!mask->Has(token)) continue;
+      const Matcher::Outcome outcome = request.matcher.Accept(token);
+      Expect(outcome != Matcher::Outcome::kRejected || !IsExact(request));
+      if (outcome != Matcher::Outcome::kRejected) request.matcher.Rollback(1);
+      if (outcome == Matcher::Outcome::kTaken) legal.push_back(token);
     }
   });
   return legal;
 }
 
 bool Fits(Request& request) {
-  Matcher& matcher = request.matcher;
+  if (!request.grammar->closes() || !request.is_plain) return false;
   bool fits = false;
-  request.Run([&] {
-    const int64_t left = matcher.budget - int64_t(matcher.tokens().size());
-    fits = request.grammar->closes() && request.grammar->Need(matcher.state()) <= left;
-  });
+  Matcher& matcher = request.matcher;
+  request.Run([&] { fits = matcher.Need() <= request.budget - int64_t(matcher.length()); });
   return fits;
 }
 
 void CheckDrafts(Request& request, RequestDrafter& drafter, const std::vector<int64_t>& unseen,
                  bool as_chain) {
   request.Run([&] {
-    const std::vector<Draft> drafts = drafter.Drafts(unseen, &request.matcher, 5, as_chain);
+    const std::vector<Draft> drafts =
+        drafter.Drafts(unseen, request.matcher.AnsweringAutomaton(), 5, as_chain);
     Expect(drafts.size() <= 5);
     for (size_t i = 0; i < drafts.size(); ++i) {
       Expect(drafts[i].parent >= 0 && size_t(drafts[i].parent) <= i);
@@ -150,13 +186,14 @@ void CheckDrafts(Request& request, RequestDrafter& drafter, const std::vector<in
 }
 
 void WalkAtRandom(Request& calm, Request& harried, std::mt19937& random) {
-  if (calm.grammar->closes()) calm.matcher.budget = harried.matcher.budget = random() % 24;
+  for (Request* each : {&calm, &harried}) each->Start(random);
   harried.matcher.may_wait = true;
   RequestDrafter drafter(std::make_shared<Drafter>(harried.store), {'"', 'a', 'b', '"', ':', '1'});
   std::vector<int64_t> unseen;
   for (int step = 0; step < kSteps; ++step) {
     if (random() % 4 == 0) harried.store->Clear();
-    std::vector<int64_t> legal = LegalTokens(calm);
+    CheckTheGrammarsMask(calm);
+    const std::vector<int64_t> legal = LegalTokens(calm);
     const auto pick = [&] { return legal.empty() ? 0 : legal[random() % legal.size()]; };
     const int64_t drafts[] = {0, pick(), pick(), -1}, children[] = {1, 2, 1, 9},
                   siblings[] = {0, 3, -1, 2};
@@ -165,14 +202,13 @@ void WalkAtRandom(Request& calm, Request& harried, std::mt19937& random) {
     Expect(harried.Mask(tree, 1 + random() % 400) == mask);
     if (random() % 2) CheckDrafts(harried, drafter, std::exchange(unseen, {}), random() % 2);
 
-    const auto is_masked = [&](int64_t token) { return !(mask[token >> 5] >> (token & 31) & 1); };
-    legal.erase(std::remove_if(legal.begin(), legal.end(), is_masked), legal.end());
     if (legal.empty() || random() % 8 == 0) {
-      const size_t count = random() % (calm.matcher.tokens().size() + 1);
+      calm.Run([&] { calm.matcher.AnswerAt(random() % (kSteps / 2), {pick()}); });
+      const size_t count = random() % (calm.matcher.length() + 1);
       for (Request* each : {&calm, &harried}) each->matcher.Rollback(count);
       continue;
     }
-    const bool did_fit = Fits(calm) && int64_t(calm.matcher.tokens().size()) < calm.matcher.budget;
+    const bool did_fit = Fits(calm) && int64_t(calm.matcher.length()) < calm.budget;
     unseen.push_back(pick());
     for (Request* each : {&calm, &harried}) each->Accept(unseen.back());
     Expect(Fits(calm) || !did_fit || !IsExact(calm));

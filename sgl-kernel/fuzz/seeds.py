@@ -22,6 +22,7 @@ CONSTRAINTS = [
     ("regex", r'"([^"\\]|\\["n])*"'),
     ("ebnf", 'root ::= root "+" b | b\nb ::= "a"? root "x" | [0-9] | ""'),
     ("ebnf", 'root ::= [^<] root | "<" [a-z ]* | root root'),
+    ("ebnf", 'root ::= all "0"\nall[max_tokens=6] ::= (word ",")*\nword[max_tokens=2] ::= [ab]+'),
     ("regex", r"x[a-c ]{40,90}"),
     ("regex", r"(?=.*ab)[a-c]{0,200}"),
     ("ebnf", 'root ::= root "+" root | root "x" root | "(" root ")" | [0-9]'),

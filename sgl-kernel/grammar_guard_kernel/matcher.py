@@ -13,9 +13,12 @@ import numpy as np
 import tvm_ffi
 from numpy.typing import NDArray
 
+from grammar_guard_kernel.engine import Engine, EngineCalls
 from grammar_guard_kernel.library import function
+from grammar_guard_kernel.rules import EndRules, ThinkingRules
 
 Bitmask = NDArray[np.int32]
+"""`[rows, words]`, contiguous. Bit `t % 32` of word `t // 32` is set where token `t` is allowed."""
 
 
 class Activity(IntEnum):
@@ -55,16 +58,23 @@ class Outcome(IntEnum):
     INTERNAL = 3
     WAITS = 4
     """The step had too little work left for it. `Matcher.prepare` goes on with its mask."""
+    ENDED = 5
+    ENDED_AS_TEXT = 6
+    """The token that ended the reply is also its last piece of text."""
 
 
-_REPORT = struct.Struct("5i")
+_REPORT = struct.Struct("q4i")
 
 Listener = Callable[[Outcome, int, float, Activity], None]
-"""Takes an outcome, the count of tokens that the matcher holds, the CPU seconds, and their use."""
+"""Takes an outcome, the count of tokens before it, the CPU seconds, and their use."""
 
 
 def _quick(name: str) -> Any:
     return function(name, release_gil=False)
+
+
+def _pack(ids: Iterable[int]) -> bytes:
+    return array("i", ids).tobytes()
 
 
 class Store:
@@ -81,7 +91,7 @@ class Store:
         keeps_masks: bool = True,
         slow_seconds: float = 1.0,
     ) -> None:
-        lengths = array("i", map(len, pieces)).tobytes()
+        lengths = _pack(map(len, pieces))
         self.object = function("store_new")(
             b"".join(pieces), lengths, bytes(kinds), budget_bytes, keeps_masks
         )
@@ -91,6 +101,7 @@ class Store:
         self._slow_seconds = slow_seconds
         self._listeners: dict[int, WeakMethod[Listener]] = {}
         self._dropped: list[int] = []
+        self._markers: dict[object, Any] = {}
 
     @property
     def size_bytes(self) -> int:
@@ -108,15 +119,31 @@ class Store:
 
     def flush(self) -> None:
         """Accepts the queued tokens."""
-        # A handle is freed only here, so that no queued token can reach its next owner.
-        dropped = len(self._dropped)
         if self.queue:
             pairs = array("q", self.queue).tobytes()
             self.queue.clear()
             self._report(function("batch_accept")(self.object, pairs, self._slow_seconds))
-        for _ in range(dropped):
-            self._listeners.pop(handle := self._dropped.pop(0), None)
+        while self._dropped:
+            self._listeners.pop(handle := self._dropped.pop(), None)
             _quick("matcher_close")(self.object, handle)
+
+    def markers_of(self, rules: ThinkingRules) -> Any:
+        """The first call for a model's markers searches the vocabulary."""
+        key = rules.end_ids, rules.tool_start_ids, rules.banned
+        if key not in self._markers:
+            self._markers[key] = function("markers_new")(self.object, *map(_pack, key))
+        return self._markers[key]
+
+    def free_matcher(self) -> Matcher:
+        """One whose answer may be anything."""
+        return Matcher(self, "matcher_open_free")
+
+    def engine_matcher(
+        self, engine: Engine, spelled: Iterable[int] = (), terminals: Iterable[int] = ()
+    ) -> Matcher:
+        calls = EngineCalls(engine)
+        arguments = calls.call, engine.row, _pack(spelled), _pack(terminals)
+        return Matcher(self, "matcher_open_engine", *arguments, calls=calls)
 
     def _report(self, reports: bytes) -> None:
         for handle, outcome, length, microseconds, activity in _REPORT.iter_unpack(reports):
@@ -131,40 +158,67 @@ class Grammar:
         self, store: Store, table: bytes, spelled: Iterable[int] = (), closes: bool = False
     ) -> None:
         self.store = store
-        ids = array("i", sorted(spelled)).tobytes()
-        self.object = function("grammar_load")(store.object, table, ids, closes)
+        self.object = function("grammar_load")(store.object, table, _pack(sorted(spelled)), closes)
         self.size_bytes: int = _quick("grammar_bytes")(self.object)
 
     def matcher(self) -> Matcher:
-        return Matcher(self)
+        return Matcher(self.store, "matcher_open", self.object)
 
 
 class Matcher:
-    """One request's position in a grammar."""
+    """One request's position in its reply: the thinking, the answer and the end."""
 
-    answer = None
-    end_of_thinking = ()
-
-    def __init__(self, grammar: Grammar) -> None:
-        self.store = grammar.store
-        self.store.flush()
-        self.handle: int = _quick("matcher_open")(self.store.object, grammar.object)
+    def __init__(self, store: Store, opener: str, *args: Any, calls: EngineCalls | None = None):
+        self.store, self._calls = store, calls
+        store.flush()
+        self.handle: int = _quick(opener)(store.object, *args)
 
     def __del__(self) -> None:
-        if hasattr(self, "handle"):
+        if hasattr(self, "handle"):  # A native call may be under way, so the store closes it later.
             self.store._dropped.append(self.handle)
 
-    def __len__(self) -> int:
+    @property
+    def length(self) -> int:
         return self._call("matcher_length")
 
-    def __bool__(self) -> bool:
-        return True
+    @property
+    def engine_error(self) -> BaseException | None:
+        """What xgrammar or llguidance raised, if a call failed because of that."""
+        return self._calls.error if self._calls else None
+
+    def think_first(self, rules: ThinkingRules) -> None:
+        self._call(
+            "matcher_think_first",
+            self.store.markers_of(rules),
+            int(rules.start),
+            rules.opener,
+            rules.reopener,
+            rules.max_tokens,
+            _pack(rules.excluded),
+            rules.forbids_empty_block,
+            rules.is_in_grammar,
+            list(rules.openings),
+        )
+
+    def start(self, ends: EndRules, may_wait: bool = False) -> None:
+        """From here on, tokens are counted and may end the reply."""
+        ids = map(_pack, map(sorted, (ends.ids, ends.textual, ends.spelled)))
+        self._call("matcher_start", *ids, ends.keeps_textual, ends.min_tokens, may_wait)
+
+    def listen(self, listener: Listener) -> None:
+        """For the batch calls' reports. It is a bound method, and is held weakly."""
+        self.store._listeners[self.handle] = WeakMethod(listener)
 
     def fill(self, mask: Bitmask, row: int) -> bool:
+        """Overwrites the row with the tokens that may come next. Returns `is_complete()`."""
         return self._call("matcher_fill", mask, row)
 
     def accept(self, token: int) -> bool:
-        return self._call("matcher_accept", token)
+        return self.accept_all((token,)) == 1
+
+    def accept_all(self, tokens: Iterable[int]) -> int:
+        """Returns how many it took, which are those before the first illegal one."""
+        return self._call("matcher_accept", array("q", tokens).tobytes())
 
     def rollback(self, count: int) -> None:
         self._call("matcher_rollback", count)
@@ -172,25 +226,9 @@ class Matcher:
     def is_complete(self) -> bool:
         return self._call("matcher_is_complete")
 
-    def native(self) -> Matcher:
-        return self
-
-    def tokens_into_answer(self) -> Sequence[int]:
-        return ()
-
-    @property
-    def automaton(self) -> Matcher:
-        return self
-
-    def join_batches(
-        self, end_ids: Iterable[int], earliest_end: int, listener: Listener, may_wait: bool = False
-    ) -> None:
-        """In a batch, the ids are allowed where it is complete, after this many more tokens.
-
-        `listener` is a bound method, and is held weakly.
-        """
-        self._call("matcher_join", array("i", end_ids).tobytes(), earliest_end, may_wait)
-        self.store._listeners[self.handle] = WeakMethod(listener)
+    def answer(self, length: int, extra: Iterable[int] = ()) -> bytes | None:
+        """The answer, if the first `length` tokens followed by `extra` are a complete reply."""
+        return self._call("matcher_answer", length, array("q", extra).tobytes())
 
     def prepare(self, work: int) -> bool:
         """Spends about this much on its next mask. Returns whether it still has to wait."""
@@ -215,7 +253,10 @@ class Matcher:
     def _call(self, name: str, *args: Any) -> Any:
         if self.store.queue:
             self.store.flush()
-        return _quick(name)(self.store.object, self.handle, *args)
+        try:
+            return _quick(name)(self.store.object, self.handle, *args)
+        except RuntimeError as error:
+            raise self.engine_error or error from None
 
 
 class Pool:
@@ -242,7 +283,7 @@ class Pool:
         store.flush()
         width = trees[0].shape[1] if trees else 1
         links = b"".join([part.tobytes() for part in trees]) if width > 1 else b""
-        packed = array("i", handles).tobytes()
+        packed = array("q", handles).tobytes()
         if reports := function("batch_mask")(
             store.object,
             self._object,
@@ -254,10 +295,6 @@ class Pool:
             step_work,
         ):
             store._report(reports)
-
-    def add(self, mask: Bitmask, row: int) -> int:
-        """Adds a mask that was built in Python, and returns its number for this step."""
-        return _quick("pool_add")(self._object, mask, row)
 
     def take_changed(self) -> NDArray[np.int32]:
         """The rows that have been written since it was last asked."""

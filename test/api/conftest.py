@@ -22,7 +22,7 @@ from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.host import seams
 from grammar_guard.host.backend import GuardBackend, GuardReasoner
-from grammar_guard.host.reasoning import reasoning_matcher
+from grammar_guard.host.thinking import thinking_rules
 from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from support.masks import allowed
@@ -36,6 +36,7 @@ _AWKWARD = (">\n\n", '>{"', ">x", "think>", "</", "null", "true", "<think>", "<t
 _WIDE = [bytes([byte]) for byte in sorted(set("｜▁◁▷é".encode()))]
 VOCAB = toy([*dict.fromkeys([*string.printable[:-3], *_WIDE, *_ENDINGS, *_AWKWARD])])
 END = VOCAB.size - 1
+ENGINES = Engines(VOCAB, Settings())
 
 
 class Tokenizer:
@@ -74,7 +75,9 @@ class Route:
         self._serving = OpenAIServingChat(self, TemplateManager())
         # Afterwards, since some names would ask for their family's own prompt encoder.
         self._serving.tool_call_parser = tool_parser or self._serving.tool_call_parser
-        self._backend = GuardBackend(SimpleNamespace(vocab=VOCAB))
+        compiler = SimpleNamespace(engines=ENGINES)
+        self._runtime = SimpleNamespace(vocab=VOCAB, compiler=compiler, tool_start_ids=())
+        self._backend = GuardBackend(self._runtime)
         if reasoning_parser:
             parser = ReasoningParser(reasoning_parser, tokenizer=self.tokenizer)
             self._backend = GuardReasoner(self._backend, parser, self.tokenizer, False)
@@ -131,9 +134,12 @@ class Route:
         keys = [(kind.removesuffix("_schema"), params[kind]) for kind in kinds if params.get(kind)]
         key = keys[0] if keys else ("regex", "(?s).*")
         wrap, _ = self._backend.get_cached_or_future_value(key, request.require_reasoning)
-        answer = getattr(wrap, "grammar", wrap)
-        matcher = answer.bind(_compiled(answer.constraint)).matcher
-        return matcher if wrap is answer else reasoning_matcher(wrap, VOCAB, VOCAB.end_ids)
+        pending = getattr(wrap, "grammar", wrap)
+        matcher = _compiled(pending.constraint).matcher()
+        tool_start_ids = self._runtime.tool_start_ids
+        if wrap is not pending and (rules := thinking_rules(wrap, tool_start_ids, VOCAB)):
+            matcher.think_first(rules)
+        return matcher
 
     def _walk(self, matcher):
         tokens, rng, (rest, *later) = [], self._rng, self._writes
@@ -163,12 +169,9 @@ def _weight(token):
     return 30 if piece in _ENDINGS else 5 if piece in _AWKWARD else 1
 
 
-_ENGINES = Engines(VOCAB, Settings())
-
-
 @functools.lru_cache(maxsize=64)
 def _compiled(constraint):
-    return _ENGINES.compile(_ENGINES.plan(read(constraint, JsonStyle(), Settings())))
+    return ENGINES.compile(ENGINES.plan(read(constraint, JsonStyle(), Settings())))
 
 
 @pytest.fixture(scope="module")

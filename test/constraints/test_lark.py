@@ -3,7 +3,7 @@
 import pytest
 
 from grammar_guard.constraints import walk
-from grammar_guard.constraints.forms import JsonStyle, NativeGrammar
+from grammar_guard.constraints.forms import JsonStyle, LlguidanceGrammar
 from grammar_guard.constraints.ir import Capped, Token
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
@@ -170,7 +170,7 @@ def test_tokens_and_token_budgets():
     ],
 )
 def test_what_has_no_normal_form_goes_to_llguidance(source):
-    assert read(source).form == NativeGrammar(source)
+    assert read(source).form == LlguidanceGrammar(source)
     assert_language(source, ["a"], [" a"])
 
 

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 from grammar_guard.constraints import read
@@ -7,8 +6,8 @@ from grammar_guard.constraints.ir import Text
 from grammar_guard.constraints.spelled import Words
 from grammar_guard.constraints.walk import postorder
 from grammar_guard.matcher import Engines
-from grammar_guard.request.bits import is_allowed
 from grammar_guard.settings import Settings
+from support.masks import allowed
 from support.vocabularies import toy
 
 WORDS = Words(["<|en|>", "<|es|>", "<|fr|>", "<|pad|>", "[INST]"])
@@ -42,10 +41,9 @@ def test_whispers_language_detection_can_sample_its_special_tokens():
 
     wanted = ["<|fr|>", "<|transcribe|>", "<|notimestamps|>"]
     vocab = toy([chr(code) for code in range(32, 127)], control=[*wanted, "<|translate|>"])
-    engines, mask = Engines(vocab, Settings()), np.zeros((1, vocab.words), np.int32)
+    engines = Engines(vocab, Settings())
     matcher = engines.compile(engines.plan(reading_of(whisper.WHISPER_AUTODETECT_REGEX))).matcher()
     for token in (vocab.pieces.index(name.encode()) for name in wanted):
-        matcher.fill(mask, 0)
-        assert [each for each in vocab.control if is_allowed(mask[0], each)] == [token]
+        assert allowed(matcher, vocab)[0] & vocab.control == {token}
         assert matcher.accept(token)
     assert matcher.is_complete()

@@ -117,13 +117,13 @@ def test_string_rules_are_combined():
     assert verdicts(Served(by_token), '<"abc">', '<"abab">') == ["ok", "masked"]
 
 
-def test_beside_a_budget_of_tokens_what_xgrammar_lacks_is_checked_at_the_end():
+def test_beside_a_budget_of_tokens_every_rule_is_masked():
     short = {"type": "string", "pattern": "^(ab|c)+$", "maxLength": 3}
     long = {"type": "string", "pattern": "^(ab|c)+d.{1,900}$", "minLength": 9, "maxLength": 800}
     value = schema({"properties": {"a": short, "b": long}}, any_order=True)
     served = Served(read(sequence(tag("<", ANY_TEXT | {"max_tokens": 5}, ">"), value)))
     texts = ['<hm>{"a":"abc","b":"cd1234567"}', '<>{"a":"abab"}', '<>{"b":"cd1"}']
-    assert verdicts(served, *texts) == ["ok", "masked", "failed"]
+    assert verdicts(served, *texts) == ["ok", "masked", "masked"]
 
 
 def test_a_budget_of_characters():

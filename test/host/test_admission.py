@@ -8,7 +8,7 @@ from sglang.srt.disaggregation.mode import DisaggregationMode
 from sglang.srt.managers.scheduler import Scheduler
 
 from grammar_guard.host import admission, waiting
-from grammar_guard.request.beginning import CONTINUED_JSON
+from grammar_guard.request.opening import CONTINUED_JSON
 
 CLOSING = json.dumps({"enum": [7, "a long one"], "x-grammar-guard": {"close_in_budget": True}})
 
@@ -42,7 +42,7 @@ def test_the_mask_takes_over_min_new_tokens_in_a_copy_of_the_parameters(host):
     req = host.new_request(regex="a+", min_new_tokens=3, temperature=1e300)
     shared, params = req.sampling_params, host.admit(req).sampling_params
     assert (shared.min_new_tokens, params.min_new_tokens) == (3, 0) and params.temperature < 1e38
-    assert [req.grammar.guard.ends.may_end(length) for length in (2, 3)] == [False, True]
+    assert req.grammar.guard.rules.ends.min_tokens == 3
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from llguidance import LLParserLimits
 
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines, llg
-from grammar_guard.matcher.protocol import Plan
+from grammar_guard.matcher.plan import Plan
 from grammar_guard.settings import Settings
 from support.masks import allowed
 from support.schemas import BYTES, reading_of
@@ -23,7 +23,10 @@ def engines():
 
 
 def by_llguidance(rule):
-    return llg.LLGuidance(BYTES).compile(Plan("llguidance", f"start: {rule}"))
+    """Its compiled grammar, and a function that opens a matcher."""
+    compiled = llg.LLGuidance(BYTES).compile(Plan("llguidance", f"start: {rule}"))
+    store = Engines(BYTES, Settings()).store
+    return compiled, lambda: store.engine_matcher(compiled())
 
 
 @pytest.mark.parametrize(
@@ -57,12 +60,12 @@ def test_threads_compile_at_once(engines):
 
 def test_a_worn_out_lexer_fails_nobody(monkeypatch):
     monkeypatch.setattr(llg, "_LIMITS", LLParserLimits(max_lexer_states=60))
-    compiled = by_llguidance("/(a{0,40}|b{0,40}|c{0,40})[d-z]{90}/")
+    compiled, new_matcher = by_llguidance("/(a{0,40}|b{0,40}|c{0,40})[d-z]{90}/")
     first_lexer = compiled.start
-    bystander = compiled.matcher()
+    bystander = new_matcher()
     assert bystander.accept(ord("a"))
     for letter in b"abc":
-        matcher = compiled.matcher()
+        matcher = new_matcher()
         for _ in range(30):
             assert letter in allowed(matcher, BYTES)[0]
             assert matcher.accept(letter)
@@ -72,11 +75,11 @@ def test_a_worn_out_lexer_fails_nobody(monkeypatch):
 
 def test_passing_a_limit_of_llguidance_is_an_error_and_not_an_end(monkeypatch):
     monkeypatch.setattr(llg, "_LIMITS", LLParserLimits(max_lexer_states=20))
-    compiled = by_llguidance("/[a-z]{0,200}/")
-    matcher = compiled.matcher()
+    _, new_matcher = by_llguidance("/[a-z]{0,200}/")
+    matcher = new_matcher()
     with pytest.raises(GuardError) as failure:
         for _ in range(100):
             assert ord("a") in allowed(matcher, BYTES)[0]
             assert matcher.accept(ord("a"))
     assert failure.value.cause is Cause.MATCH_BUDGET
-    assert ord("a") in allowed(compiled.matcher(), BYTES)[0]
+    assert ord("a") in allowed(new_matcher(), BYTES)[0]

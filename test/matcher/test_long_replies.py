@@ -128,7 +128,7 @@ def test_a_mask_does_not_depend_on_the_stores_history(schema):
             token = rng.choice([t for t in tokens if t > 255 or chr(t) in '"{}[],:01a'] or tokens)
             assert all(matcher.accept(token) for matcher in matchers)
         for matcher in matchers:
-            matcher.rollback(len(matcher))
+            matcher.rollback(matcher.length)
 
 
 def test_the_reported_tie_is_settled_alike_after_an_eviction():

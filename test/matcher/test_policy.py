@@ -114,6 +114,15 @@ def test_a_named_token_is_not_string_content(engines):
     assert not_text(matcher) == {CALL}
 
 
+@pytest.mark.parametrize("length", [None, *range(5, 12)])
+def test_a_trigger_is_not_content_of_a_string_that_has_just_room_for_it(engines, length):
+    string = {"type": "string"} | ({"maxLength": length} if length else {})
+    content = {"type": "json_schema", "json_schema": string}
+    call = {"type": "tag", "begin": "<call>", "content": content, "end": "</call>"}
+    form = tag({"type": "triggered_tags", "triggers": ["<call>"], "tags": [call]})
+    assert not_text(start(engines, form), CALL, b'"') == set()
+
+
 def test_a_named_token_may_end_open_text(engines):
     assert not_text(start(engines, regex(r"[^\n]*</call>")), b"hm") == {END_CALL}
 
@@ -224,7 +233,6 @@ _THINKING = {"begin": token(CALL), "content": {"type": "any_text", "max_tokens":
 )
 def test_a_budget_of_tokens_ends_open_text(engines, reading):
     plan = engines.plan(reading())
-    assert plan.engine == "xgrammar"
     matcher = engines.compile(plan).matcher()
     not_text(matcher, CALL, b"abc")
     assert allowed(matcher, TOY) == ({ord("!")}, False)

@@ -8,12 +8,10 @@ import pytest
 
 from grammar_guard.errors import Cause
 from grammar_guard.matcher import Engines
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.settings import Settings
 from grammar_guard_kernel import matcher as kernel
 from support.loads import AMBIGUOUS
-from support.masks import allowed
+from support.masks import allowed, guard_of
 from support.schemas import BYTES, reading_of
 
 ENGINES = Engines(BYTES, Settings())
@@ -40,10 +38,10 @@ def test_eviction_bounds_memory_and_changes_no_mask():
             tokens, complete = allowed(roomy, BYTES)
             assert allowed(tight, BYTES) == (tokens, complete)
             for matcher in (tight, roomy):
-                if tokens and len(matcher) < 50:
+                if tokens and matcher.length < 50:
                     assert matcher.accept(max(tokens - set(b"{}]tfn") or tokens))
                 else:
-                    matcher.rollback(min(len(matcher), 7))
+                    matcher.rollback(min(matcher.length, 7))
         assert small.size_bytes < 800_000
         rng.shuffle(pairs)
     assert large.size_bytes > 4 * small.size_bytes
@@ -84,7 +82,7 @@ def test_a_dropped_grammar_gives_its_memory_back():
 def test_too_much_work_ends_one_request_and_no_other():
     compiled = ENGINES.compile(ENGINES.plan(reading_of(AMBIGUOUS, "ebnf")))
     patient = Settings(step_seconds=1e6, match_seconds=1e6)
-    greedy, modest = (GuardedMatcher(compiled.matcher, EndRules(BYTES), patient) for _ in range(2))
+    greedy, modest = (guard_of(compiled.matcher, BYTES, patient) for _ in range(2))
     for byte in random.Random(0).choices(b"ab", k=5000):
         greedy.accept(byte)
     for byte in b"bb":
@@ -92,14 +90,14 @@ def test_too_much_work_ends_one_request_and_no_other():
     ENGINES.store.flush()
     assert greedy.error.cause is Cause.MATCH_BUDGET and 10 < greedy.error_at < 5000
     assert "ambiguous" in greedy.error.detail
-    assert modest.error is None and modest.answer(2) == list(b"bb")
+    assert modest.error is None and modest.answer(2) == b"bb"
 
 
 def test_the_batch_calls_charge_the_budget_of_time():
     settings = Settings(step_seconds=0, match_seconds=0.001)
     engines = Engines(BYTES, settings)
     compiled = engines.compile(engines.plan(reading_of('root ::= "(" root? ")"', "ebnf")))
-    guard = GuardedMatcher(compiled.matcher, EndRules(BYTES), settings)
+    guard = guard_of(compiled.matcher, BYTES, settings)
     for _ in range(100_000):
         guard.accept(ord("("))
     engines.store.flush()

@@ -5,9 +5,9 @@ import pytest
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.matcher import Engines
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.opening import end_rules
 from grammar_guard.settings import Settings
+from support.masks import guard_of
 from support.vocabularies import toy
 
 
@@ -30,8 +30,8 @@ class Toy:
         return self.engines.compile(self.engines.plan(read(constraint, JsonStyle(), self.settings)))
 
     def guard(self, text, stop_ids=(), **rules):
-        ends = EndRules(self.vocab, {self.end, *stop_ids}, **rules)
-        return GuardedMatcher(self.compile(text).matcher, ends, self.settings)
+        ends = end_rules(self.vocab, stop_ids, **rules)
+        return guard_of(self.compile(text).matcher, self.vocab, self.settings, ends)
 
     def names(self, row):
         ids = [token for token in range(self.vocab.size) if int(row[0]) >> token & 1]

@@ -7,12 +7,12 @@ import torch
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.errors import Cause
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.step.batch import MaskBuilder
 from grammar_guard.step.faults import Fault, StepFaults, repair_ids
+from grammar_guard_kernel.library import function
 from grammar_guard_kernel.matcher import Pool
 from support import naive
+from support.masks import guard_of
 
 CPU = torch.device("cpu")
 
@@ -112,7 +112,7 @@ def test_batches_of_trees_agree_with_a_naive_oracle(world, seed):
         oracle = make_oracle(world, text, stop_ids, min_tokens)
         guard = world.guard(text, stop_ids, min_tokens=min_tokens)
         for _ in range(rng.randrange(4)):
-            if choices := sorted(oracle(guard.tokens) - guard.ends.ids):
+            if choices := sorted(oracle(guard.tokens) - guard.rules.ends.ids):
                 guard.accept(rng.choice(choices))
         tree, paths = random_tree(rng, world, oracle, guard.tokens, width)
         trees.append(tree)
@@ -128,31 +128,32 @@ def test_batches_of_trees_agree_with_a_naive_oracle(world, seed):
     assert rows_of(world, MaskBuilder(world.engines.store).decode(batch, CPU)) == roots
 
 
-def test_one_native_call_serves_a_batch(world, monkeypatch):
-    batch = [world.guard("a+"), None, world.guard("cb")]
+def test_one_native_call_serves_every_engine_and_tree(world):
+    theirs = type(world)(engine="xgrammar")
+    plan = theirs.engines.plan(read(Constraint("regex", "cb"), JsonStyle(), theirs.settings))
+    other = guard_of(world.engines.compile(plan).matcher, world.vocab, world.settings)
+    batch = [world.guard("a+"), None, other]
     links = [[0, *world.ids("a", "c")]] * 3, [[1, -1, -1]] * 3, [[-1, 2, -1]] * 3
-    monkeypatch.delattr(GuardedMatcher, "fill_tree")
-    assert rows_of(
-        world, MaskBuilder(world.engines.store).verify(batch, *map(np.array, links), CPU)
-    ) == {
-        0: {"a"},
-        1: {"a", "<e>"},
-        6: {"c"},
-        8: {"b"},
-    }
+    mask = MaskBuilder(world.engines.store).verify(batch, *map(np.array, links), CPU)
+    assert plan.engine == "xgrammar"
+    assert rows_of(world, mask) == {0: {"a"}, 1: {"a", "<e>"}, 6: {"c"}, 8: {"b"}}
 
 
-def test_a_batch_survives_a_failure_of_its_native_call(world, monkeypatch):
-    batch = [world.guard("a+"), world.guard("cb")]
+def test_a_failure_inside_the_native_call_is_one_requests_alone(world):
+    batch, store = [world.guard("a+"), world.guard("cb")], world.engines.store
+    function("matcher_close")(store.object, batch[0].handle)
+    mask = MaskBuilder(store).decode(batch, CPU)
+    assert (mask.failed, rows_of(world, mask)) == ({0: Cause.INTERNAL}, {1: {"c"}})
+
+
+def test_a_failure_of_the_whole_call_spares_the_plain_requests(world, monkeypatch):
     monkeypatch.setattr(Pool, "mask_batch", lambda *_: 1 / 0)
-    assert rows_of(world, MaskBuilder(world.engines.store).decode(batch, CPU)) == {
-        0: {"a"},
-        1: {"c"},
-    }
+    mask = MaskBuilder(world.engines.store).decode([None, world.guard("cb")], CPU)
+    assert (mask.failed, rows_of(world, mask)) == ({1: Cause.INTERNAL}, {})
 
 
 def test_a_step_touches_only_its_constrained_and_faulty_rows(world):
-    broken = GuardedMatcher(lambda: 1 / 0, EndRules(world.vocab), world.settings)
+    broken = guard_of(lambda: 1 / 0, world.vocab, world.settings)
     batch = [None, world.guard("c"), broken, None, world.guard("c"), world.guard("c")]
     logits = torch.randn(6, world.vocab.size, generator=torch.Generator().manual_seed(0))
     logits[3, 5] = logits[4, 5] = float("nan")  # The second lies under the mask.

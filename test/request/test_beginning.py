@@ -5,9 +5,10 @@ from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.matcher import Engines
-from grammar_guard.request.beginning import Beginning
+from grammar_guard.request.opening import Beginning
 from grammar_guard.request.stops import StopScanner
 from grammar_guard.settings import Settings
+from support.masks import guard_of
 from support.vocabularies import toy
 
 VOCAB = toy([chr(code) for code in (9, 10, 13, *range(32, 127))])
@@ -23,8 +24,10 @@ def compiled(request):
 
 
 def goes_on(compiled, beginning, rest):
-    matcher = compiled.matcher()
-    list(Beginning(json=beginning).continue_json(matcher, VOCAB))
+    guard = guard_of(compiled.matcher, VOCAB, Settings(), beginning=Beginning(json=beginning))
+    while not guard.is_ready:
+        guard.prepare(compiled.store)
+    matcher = guard.matcher
     return all(map(matcher.accept, VOCAB.spell(rest.encode()))) and matcher.is_complete()
 
 

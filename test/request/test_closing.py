@@ -8,12 +8,11 @@ import jsonschema
 import numpy as np
 import pytest
 
-from grammar_guard.errors import Cause, GuardError
+from grammar_guard.errors import Cause
 from grammar_guard.matcher import Engines
-from grammar_guard.request.closing import BudgetedMatcher
 from grammar_guard.settings import Settings
 from grammar_guard_kernel.matcher import Pool
-from support.masks import allowed
+from support.masks import allowed, guard_of
 from support.schemas import reading_of
 from support.vocabularies import toy, vocabulary
 
@@ -99,13 +98,13 @@ def compile_closing(constraint, kind="json_schema", engines=ENGINES):
 
 def walk(compiled, budget, rng, vocab=VOCAB):
     """A reply that never ends of its own accord. It checks each mask against the whole one."""
-    inner, free = compiled.matcher(), compiled.matcher()
-    matcher, text, narrowed = BudgetedMatcher(inner, inner.automaton, budget), b"", False
-    for _ in range(budget):
+    matcher, free, text, narrowed = compiled.matcher(), compiled.matcher(), b"", False
+    matcher.set_budget(budget)
+    for length in range(budget):
         (tokens, complete), (every, _) = allowed(matcher, vocab), allowed(free, vocab)
         assert tokens <= every and (tokens or complete), text
         narrowed |= tokens != every
-        assert matcher.was_narrowed(1) == narrowed
+        assert matcher.was_narrowed(length + 1) == narrowed
         if not tokens:
             break
         plain = [token for token in tokens if token < 128 or token > 255]
@@ -159,10 +158,9 @@ def test_a_token_that_uses_up_the_shortest_value_is_counted_as_such():
 
 
 def test_a_budget_too_small_for_the_shortest_reply_is_refused():
-    matcher = compile_closing("abc", "regex").matcher()
-    with pytest.raises(GuardError, match="takes 3 tokens, and the request allows 2") as refusal:
-        BudgetedMatcher(matcher, matcher, 2)
-    assert refusal.value.cause is Cause.UNSATISFIABLE
+    error = guard_of(compile_closing("abc", "regex").matcher, VOCAB, Settings(), budget=2).error
+    assert error.cause is Cause.UNSATISFIABLE
+    assert "takes 3 tokens, and the request allows 2" in error.detail
 
 
 def test_drafts_that_the_budget_forbids_are_not_reached():

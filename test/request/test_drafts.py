@@ -10,11 +10,10 @@ import pytest
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.matcher import Engines
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.settings import Settings
 from grammar_guard.step.drafts import Drafts, Running, Trees, Widths
 from support import vocabularies
+from support.masks import guard_of
 
 
 def record(required=True, **properties):
@@ -44,8 +43,7 @@ class World:
         guard, settings = None, Settings(**settings)
         if constraint is not None:
             plan = self.engines.plan(read(Constraint(kind, constraint), JsonStyle(), settings))
-            ends = EndRules(self.vocab, self.vocab.end_ids)
-            guard = GuardedMatcher(self.engines.compile(plan).matcher, ends, settings)
+            guard = guard_of(self.engines.compile(plan).matcher, self.vocab, settings)
         request = Running(object(), self.encode(prompt), [], [], guard)
         self.write(request, self.encode(output))
         return request
@@ -108,10 +106,10 @@ def test_every_draft_is_legal_and_the_matcher_stays(kind, constraint, chains):
     mask = np.zeros((1, world.vocab.words), np.int32)
     for _ in range(6):
         request = world.request(constraint, prompt='{"name": "ab 12é", "a": [1, (x)]}\n', kind=kind)
-        matcher = request.guard.native()
+        matcher = request.guard.matcher
         for _ in range(25):
             paths = world.paths(request)
-            assert len(matcher) == len(request.output)
+            assert matcher.length == len(request.output)
             assert len(set(map(tuple, paths))) == len(paths) <= 7
             assert not chains or [len(path) for path in paths] == list(range(1, len(paths) + 1))
             for path in paths:

@@ -2,11 +2,9 @@ import numpy as np
 import pytest
 
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.request.closers import ClosingMatcher, find_closers
 from grammar_guard.request.cpu_budget import MatchBudget
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.settings import Settings
+from support.masks import guard_of
 
 
 def after(world, guard, *pieces):
@@ -48,12 +46,7 @@ def test_a_kept_stop_id_has_to_belong_to_the_text(world):
 
 
 def test_an_end_token_may_close_a_grammar_that_spells_it(world):
-    text = 'root ::= "a<e>" | "b<e>c"'
-    closers = find_closers(world.vocab, text)
-    compiled, ends = world.compile(text), EndRules(world.vocab, [world.end], closers=closers)
-    guard = GuardedMatcher(
-        lambda: ClosingMatcher(compiled.matcher(), world.vocab, closers), ends, world.settings
-    )
+    guard = world.guard('root ::= "a<e>" | "b<e>c"', spelled=frozenset([world.end]))
     assert after(world, guard, "b") == {"<"}
     guard.rollback(1)
     assert after(world, guard, "a") == {"<", "<e>"}
@@ -75,9 +68,9 @@ def test_an_illegal_token_is_recorded_and_not_raised(world, token):
 def test_looking_for_an_answer_moves_nothing(world):
     guard = world.guard("a(bc)*")
     before = after(world, guard, "ab", "c", "b")
-    assert guard.answer(0, world.ids("a")) == world.ids("a")
+    assert guard.answer(0, world.ids("a")) == b"a"
     assert guard.answer(1) is None
-    assert guard.answer(2) == world.ids("ab", "c")
+    assert guard.answer(2) == b"abc"
     assert after(world, guard) == before
 
 
@@ -90,7 +83,7 @@ def test_any_failure_is_kept_without_its_text(world, error):
     def fail():
         raise error
 
-    guard = GuardedMatcher(fail, EndRules(world.vocab), world.settings)
+    guard = guard_of(fail, world.vocab, world.settings)
     after(world, guard, "a")
     guard.rollback(1)
     assert guard.error.cause is Cause.INTERNAL and "secret" not in guard.error.detail

@@ -1,15 +1,15 @@
 """The bound on a step: a costly request is skipped, and later gets the same mask."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
 
-from grammar_guard import limits
 from grammar_guard.matcher import Engines
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.settings import Settings
 from grammar_guard.step.batch import MaskBuilder
+from support.masks import guard_of
 from support.schemas import reading_of
 from support.vocabularies import vocabulary
 
@@ -20,9 +20,9 @@ def guards_of(regexes, **settings):
     vocab, settings = vocabulary("smollm2"), Settings(**settings)
     engines = Engines(vocab, settings)
     guards = [
-        GuardedMatcher(
+        guard_of(
             engines.compile(engines.plan(reading_of(regex, "regex"))).matcher,
-            EndRules(vocab, vocab.end_ids),
+            vocab,
             settings,
             may_wait=True,
         )
@@ -48,7 +48,7 @@ def test_a_step_spends_a_bounded_amount_and_the_cheap_requests_go_on():
         guard.take_back(0)
         slices = []
         while not guard.is_ready:
-            slices.append(guard.prepare(STEP_WORK, store))
+            slices.append(guard.prepare(store, STEP_WORK))
         assert max(slices) < 4 * STEP_WORK
     assert rows_of(builder.decode(guards, CPU)) == wanted
 
@@ -59,19 +59,43 @@ def test_a_rank_that_did_not_skip_drops_the_same_tokens(engine):
     a, b = (vocabulary("smollm2").spell(letter)[0] for letter in (b"a", b"b"))
     guard.accept(a)
     wanted = rows_of(builder.decode([guard], CPU))
-    for dropped in ([b, b], [a, b], [b, a], [b, *guard.ends.ids]):
+    for dropped in ([b, b], [a, b], [b, a], [b, *guard.rules.ends.ids]):
         for token in dropped:
             guard.accept(token)
             builder.decode([guard], CPU)
         guard.take_back(1)
-        guard.prepare(STEP_WORK, store)
+        guard.prepare(store, STEP_WORK)
         assert (guard.tokens, guard.error, guard.end, guard.is_ready) == ([a], None, None, True)
         assert rows_of(builder.decode([guard], CPU)) == wanted
 
 
 def test_another_engines_masks_are_bounded_by_their_time():
-    guards, builder, _ = guards_of(["a+"] * 3, engine="xgrammar")
+    guards, builder, store = guards_of(["a+"] * 2, engine="xgrammar")
+    vocab = vocabulary("smollm2")
+
+    class Slow:
+        row = np.full(vocab.words, -1, np.int32)
+
+        def fill(self):
+            until = time.thread_time() + 0.02
+            while time.thread_time() < until:
+                pass
+
+        def accept(self, token):
+            return True
+
+        def rollback(self, count):
+            pass
+
+        def is_complete(self):
+            return False
+
+    guards.insert(
+        1, guard_of(lambda: store.engine_matcher(Slow()), vocab, Settings(), may_wait=True)
+    )
     builder.step_work = STEP_WORK
-    guards[1].mask_seconds = 2 * STEP_WORK / limits.WORK_PER_SECOND
-    assert builder.decode(guards, CPU).skipped == [1]
-    assert np.all(builder.decode(guards, CPU).numbers[[0, 2]].numpy() >= 0)
+    assert not builder.decode(guards, CPU).skipped
+    for guard in guards:
+        guard.accept(*vocab.spell(b"a"))
+    mask = builder.decode(guards, CPU)
+    assert mask.skipped == [1] and np.all(mask.numbers[[0, 2]].numpy() >= 0)

@@ -18,9 +18,7 @@ def rank(**settings):
 
 def finish(cache, constraint, size=1):
     compiled = SimpleNamespace(size_bytes=size)
-    cache.pending[constraint].set_result(
-        Prepared(compiled, "xgrammar", frozenset(), False, None, (), 0, 0)
-    )
+    cache.pending[constraint].set_result(Prepared(compiled, "xgrammar"))
 
 
 def agree(*ranks):

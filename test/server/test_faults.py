@@ -22,7 +22,7 @@ ROW_FAULTS = {
 }
 MATCHER_FAULTS = {
     "illegal-id": "rejected_token",
-    **dict.fromkeys(("fill", "accept", "rollback", "is_complete"), "internal"),
+    **dict.fromkeys(("fill", "accept", "answer"), "internal"),
 }
 
 
@@ -92,7 +92,7 @@ def test_a_bad_id_in_a_plain_batch(server):
 @pytest.mark.server("grammar-tp2", "eagle-tp2")
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_fault_on_one_rank_ends_the_request_on_all(server, rank):
-    kinds = ("nan", "huge-id", "fill", "accept", "rollback")
+    kinds = ("nan", "huge-id", "fill", "accept", "answer")
     victims = [(VICTIM, {"rid": fault_id(kind, after, rank)}) for kind in kinds for after in (0, 3)]
     assert [reply.status for reply in strike_all(server, victims)] == [500] * len(victims)
 

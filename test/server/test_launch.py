@@ -35,8 +35,8 @@ from sglang.srt.speculative.spec_utils import GrammarTree, build_grammar_vocab_m
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.host.backend import start_runtime
 from grammar_guard.host.grammar import RequestGrammar
-from grammar_guard.request.ending import EndRules
 from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.opening import ReplyRules, end_rules
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.vocab import Vocabulary
 
@@ -45,7 +45,7 @@ state = start_runtime(Nursery(), vocab, JsonStyle())
 state.scheduler = SimpleNamespace(spec_algorithm=SpeculativeAlgorithm.DFLASH)
 constraint = Constraint("regex", "ab|c")
 compiled = state.compiler.submit(constraint).result().compiled
-guard = GuardedMatcher(compiled.matcher, EndRules(vocab, [3]), state.settings)
+guard = GuardedMatcher(compiled.matcher, ReplyRules(end_rules(vocab)), vocab, state.settings)
 reqs = [SimpleNamespace(grammar=g) for g in (None, RequestGrammar(guard, constraint))]
 links = [[1, -1, -1, -1], [-1, 2, 3, -1], [0, 0, -1, 2]]
 mask = build_grammar_vocab_mask(

@@ -67,8 +67,10 @@ def test_a_waiting_request_can_be_aborted(server):
     with waiting_requests(server, 60) as (rids, replies):
         for rid in rids:
             abort(server, rid)
-    outcomes = [(reply.result().status, reply.result().finish) for reply in replies]
-    assert (200, "abort") in outcomes and all(status == 200 for status, _ in outcomes), outcomes
+    replies = [reply.result() for reply in replies]
+    assert any(reply.finish == "abort" for reply in replies)
+    # SGLang answers with a 400 where it aborts a request that has no token yet.
+    assert all(reply.status == 200 or "Aborted" in reply.error for reply in replies), replies
 
 
 @pytest.mark.server("trainer")

@@ -202,7 +202,7 @@ def test_a_header_says_whether_another_try_can_help(server, params, rid, cause, 
 
 def test_an_internal_error_logs_its_traceback_and_no_text(server):
     reply = generate(server, {"regex": "hush_hush"}, rid=fault_id("matcher"))
-    assert reply.status == 500 and "in open_matcher" in server.log()
+    assert reply.status == 500 and "in _go_on_opening" in server.log()
     assert "division by zero" not in server.log() and "hush_hush" not in server.log()
 
 

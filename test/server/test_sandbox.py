@@ -87,7 +87,7 @@ def test_identical_constraints_compile_once(server):
 def test_one_batch_holds_every_engine(server):
     grammars = {
         "automaton": 'start: /[a-c]{4}/ "!"',
-        "xgrammar": 'start: word "!"\nword[max_tokens=3]: /[a-c]+/',
+        "xgrammar": 'root ::= word "!"\nword[max_chars=3] ::= [a-c] word?',
         "llguidance": 'start: WORD "!"\nWORD: /[a-c]{4}/ & ~/aaaa/',
     }
 

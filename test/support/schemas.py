@@ -54,7 +54,7 @@ class Served:
         """
         matcher, reply, budget = self._compiled.matcher(), bytearray(), longest
         if spare is not None:
-            matcher.automaton.set_budget(budget := matcher.automaton.need() + spare)
+            matcher.set_budget(budget := matcher.need() + spare)
         while len(reply) < longest:
             tokens, complete = allowed(matcher, BYTES)
             assert tokens or complete, f"dead end after {bytes(reply)!r}"

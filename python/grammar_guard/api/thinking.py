@@ -1,7 +1,7 @@
 """Splits a constrained reply where the scheduler starts its grammar, and nowhere else.
 
 SGLang's reasoning parsers also look for their markers in the answer, and so cut a JSON string that
-holds `<think>`. `host/reasoning.py` is the scheduler's side of the same rule.
+holds `<think>`. `csrc/matcher/thinking.h` is the scheduler's side of the same rule.
 """
 
 from __future__ import annotations
@@ -12,8 +12,6 @@ from typing import Any, Literal
 from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector, StreamingParseResult
 from sglang.srt.parser.response_template import ResponseTemplateReasoningDetector
 
-from grammar_guard.request.thinking import tool_start_of
-
 Opening = Literal["open", "optional", "closed"]
 """How a reply starts: inside its thinking, with a start marker if it thinks, or with its answer."""
 
@@ -23,6 +21,12 @@ def frames_answer(detector: Any) -> bool:
     return isinstance(detector, ResponseTemplateReasoningDetector) or (
         detector is not None and detector.get_answer_frame() is not None
     )
+
+
+def tool_start_of(detector: Any) -> str | None:
+    """A marker that counts only at the start of a line is left out, as in SGLang's scheduler."""
+    anchored = getattr(detector, "tool_start_at_line_start", False)
+    return None if anchored else detector.tool_start_token
 
 
 class ThinkingSplitter:

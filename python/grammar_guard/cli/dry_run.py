@@ -19,9 +19,8 @@ from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import GuardError
-from grammar_guard.request.bits import is_allowed
-from grammar_guard.request.ending import EndRules
 from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.opening import ReplyRules, end_rules
 from grammar_guard.sandbox.compiler import Compiler, Prepared
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
@@ -95,9 +94,8 @@ class DryRun:
 
     def _walk(self, prepared: Prepared, text: str) -> Result:
         vocab = self._vocab
-        guard = GuardedMatcher(
-            prepared.compiled.matcher, EndRules(vocab, vocab.end_ids), self._settings
-        )
+        rules = ReplyRules(end_rules(vocab))
+        guard = GuardedMatcher(prepared.compiled.matcher, rules, vocab, self._settings)
         try:
             tokens = self._tokenize(text)
         except ValueError:  # No tokens spell it.
@@ -119,12 +117,13 @@ class DryRun:
 
     def _samples(self, constraint: Constraint, prepared: Prepared, wanted: int) -> Iterator[str]:
         """Uses `close_in_budget` where it can, so that a long random walk still ends."""
-        engines, compiled = self._compiler.engines, prepared.compiled
+        engines, compiled, closes = self._compiler.engines, prepared.compiled, False
         with contextlib.suppress(GuardError):  # Only the automaton can close a reply.
             reading = read(constraint, self._style, self._settings)
             compiled = engines.compile(engines.plan(replace(reading, close_in_budget=True)))
+            closes = True
         for _ in range(wanted * limits.SAMPLE_ATTEMPTS):
-            text = self._sampler.walk(compiled.matcher())
+            text = self._sampler.walk(compiled.matcher(), closes)
             if text is not None and self._passes(prepared, text):
                 yield text.decode(errors="replace")
 
@@ -135,7 +134,7 @@ class DryRun:
         started = time.perf_counter()
         guard.fill(self._mask, 0)
         self._slowest = max(self._slowest, time.perf_counter() - started)
-        if guard.error is not None or not is_allowed(self._mask[0], token):
+        if guard.error is not None or not self._mask[0, token >> 5] >> (token & 31) & 1:
             return False
         guard.accept(token)
         return True

@@ -9,8 +9,8 @@ import numpy as np
 
 from grammar_guard import limits
 from grammar_guard.errors import GuardError
-from grammar_guard.matcher.protocol import Matcher
 from grammar_guard.vocab import Vocabulary
+from grammar_guard_kernel.matcher import Matcher
 
 _CLOSERS = list(b'")]}')
 _PATIENCE = 10
@@ -27,13 +27,13 @@ class Sampler:
         self._weights = np.full(256, 1e-4)
         self._weights[0x21:0x7F], self._weights[0x20] = 1, 0.05
 
-    def walk(self, matcher: Matcher) -> bytes | None:
+    def walk(self, matcher: Matcher, closes: bool) -> bytes | None:
         """None for a walk that does not end."""
         text, budget = b"", limits.SAMPLE_TOKENS
         with contextlib.suppress(GuardError):
-            if matcher.automaton:
-                budget += 2 * matcher.automaton.need()
-                matcher.automaton.set_budget(budget)
+            if closes:
+                budget += 2 * matcher.need()
+                matcher.set_budget(budget)
             for length in range(budget + 1):
                 is_complete = matcher.fill(self._mask, 0)
                 bits = np.unpackbits(self._mask.view(np.uint8), bitorder="little")

@@ -39,14 +39,15 @@ class Assembly(ABC):
         self.longest_whitespace = longest_whitespace
         self.origins: dict[int, Origin] = {}
         """The name and position of each rule that the user wrote."""
-        self.is_capped = False
+        self.needs_xgrammar = False
         self.rules = Rules()
         self.rules.reserve()
         self.literals: dict[str, None] = {}
         """For `Reading.literals`."""
 
     def capped(self, item: Node, tokens: int | None, characters: int | None = None) -> Node:
-        self.is_capped |= (node := capped(item, tokens, characters)) is not item
+        node = capped(item, tokens, characters)
+        self.needs_xgrammar |= node is not item and characters is not None
         return node
 
     @abstractmethod
@@ -92,8 +93,8 @@ class MaskAssembly(Assembly):
         grammar = Grammar(tuple(self.rules.bodies))
         if self.origins:
             require_a_match(grammar, self.origins)
-        if self.is_capped:
-            grammar, dropped = for_xgrammar(grammar, self._free)
+        if self.needs_xgrammar:
+            grammar, dropped = for_xgrammar(grammar)
             self.deferred.update(dict.fromkeys(dropped))
         if self.deferred:
             for document, overruled in self._documents:
@@ -102,7 +103,7 @@ class MaskAssembly(Assembly):
             grammar,
             deferred=tuple(self.deferred),
             stated=tuple(self._stated),
-            is_capped=self.is_capped,
+            needs_xgrammar=self.needs_xgrammar,
             literals=tuple(self.literals),
         )
 
@@ -120,7 +121,7 @@ class MaskAssembly(Assembly):
     def part(self, reading: Reading, place: str) -> Node:
         assert isinstance(reading.form, Grammar)
         self.deferred.update((f"{rule} at {place}", None) for rule in reading.deferred)
-        self.is_capped |= reading.is_capped
+        self.needs_xgrammar |= reading.needs_xgrammar
         self.literals.update(dict.fromkeys(reading.literals))
         return self._include(reading.form)
 

@@ -1,17 +1,14 @@
-"""Fits a grammar with a `Capped` part to xgrammar, the one engine that runs such a part.
+"""Fits a grammar to xgrammar, the one engine that runs a `Capped` part with a cap on characters.
 
 xgrammar has no intersection, no `uniqueItems` and no free order of keys.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from grammar_guard import limits
 from grammar_guard.constraints import automata, walk
 from grammar_guard.constraints.build import NEEDED_ROLES, members, seq
-from grammar_guard.constraints.free_text import Markers
-from grammar_guard.constraints.ir import Both, Capped, Grammar, Members, Node, Ref, Role, Unique
+from grammar_guard.constraints.ir import Both, Grammar, Members, Node, Role, Unique
 
 _IN_ORDER: dict[Role, Role] = {
     "required": "ordered",
@@ -20,13 +17,8 @@ _IN_ORDER: dict[Role, Role] = {
 }
 
 
-def for_xgrammar(
-    grammar: Grammar, free_texts: Mapping[Markers, Node]
-) -> tuple[Grammar, tuple[str, ...]]:
-    """Keys come in their declared order. It also names the kinds of rule that it had to drop.
-
-    `free_texts` gives the rule for any text without some markers.
-    """
+def for_xgrammar(grammar: Grammar) -> tuple[Grammar, tuple[str, ...]]:
+    """Keys come in their declared order. It also names the kinds of rule that it had to drop."""
     dropped: dict[str, None] = {}
     budget = automata.Budget(limits.MARKER_STEPS)
 
@@ -51,10 +43,5 @@ def for_xgrammar(
             return ordered
         return node
 
-    rules = [walk.transform(rule, plain) for rule in grammar.rules]
-    for markers, rule in free_texts.items():
-        # xgrammar's own search for markers goes wrong where one lies inside another.
-        is_nested = any(inner != outer and inner in outer for inner in markers for outer in markers)
-        if isinstance(rule, Ref) and markers and not is_nested:
-            rules[rule.rule] = Capped(rules[rule.rule], None, None, markers)
-    return Grammar(tuple(rules)), tuple(f"{kind} beside max_tokens" for kind in dropped)
+    rules = tuple(walk.transform(rule, plain) for rule in grammar.rules)
+    return Grammar(rules), tuple(f"{kind} beside max_chars" for kind in dropped)

@@ -34,7 +34,7 @@ class JsonStyle:
 
 
 @dataclass(frozen=True)
-class NativeGrammar:
+class LlguidanceGrammar:
     """Lark with a part of llguidance's dialect that has no normal form. llguidance reads it."""
 
     text: str
@@ -49,7 +49,7 @@ class FinalCheck(Protocol):
 
 @dataclass(frozen=True)
 class Reading:
-    form: Grammar | NativeGrammar
+    form: Grammar | LlguidanceGrammar
     check: FinalCheck | None = None
     """None where the form alone enforces every rule."""
     deferred: tuple[str, ...] = ()
@@ -58,8 +58,8 @@ class Reading:
     """The options that its schemas state."""
     close_in_budget: bool = False
     """`read` derives it from `stated` and the server's setting."""
-    is_capped: bool = False
-    """Whether its grammar has a `Capped` part, and has been fitted to xgrammar."""
+    needs_xgrammar: bool = False
+    """Whether its grammar caps the characters of a recursive rule, and is fitted to xgrammar."""
     literals: tuple[str, ...] = ()
     """Texts, such as triggers, that the constraint spells and its grammar may hold in pieces.
 

@@ -121,14 +121,12 @@ class Unique(Compound):
 class Capped(Compound):
     """The item, which must end as soon as it can once it has taken so many tokens or characters.
 
-    Only xgrammar runs it.
+    Only xgrammar runs a cap on characters.
     """
 
     item: Node
     tokens: int | None
     characters: int | None
-    markers: tuple[str, ...] = ()
-    """If given, the item is just any text without these, which xgrammar compiles far faster."""
 
 
 Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Both | Members | Unique | Capped

@@ -6,6 +6,7 @@ import contextlib
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, get_args
 
@@ -14,19 +15,17 @@ from grammar_guard.constraints.forms import Constraint, Kind
 from grammar_guard.errors import Cause, GuardError, as_guard_error
 from grammar_guard.host import release, runtime, waiting
 from grammar_guard.host.finish import PLAIN_STOPS, refuse
-from grammar_guard.host.grammar import RequestGrammar
-from grammar_guard.host.reasoning import Answer, reasoning_matcher
+from grammar_guard.host.grammar import PendingGrammar, RequestGrammar
 from grammar_guard.host.runtime import Runtime
-from grammar_guard.matcher.protocol import Matcher
-from grammar_guard.request.beginning import Beginning
-from grammar_guard.request.closers import ClosingMatcher, find_closers
-from grammar_guard.request.closing import BudgetedMatcher
-from grammar_guard.request.ending import EndRules
-from grammar_guard.request.guard import GuardedMatcher, Opening
+from grammar_guard.host.thinking import thinking_rules
+from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.opening import Beginning, ReplyRules, end_rules
 from grammar_guard.request.stop_regex import compile_stop
 from grammar_guard.request.stops import StopScanner
 from grammar_guard.sandbox.cache import Entry, Verdict, merge_verdicts
 from grammar_guard.sandbox.compiler import Prepared
+from grammar_guard_kernel.matcher import Matcher
+from grammar_guard_kernel.rules import EndRules
 
 _TOKEN_BUDGET = "grammar_guard_token_budget"
 
@@ -74,7 +73,9 @@ def take_ready(original: Callable[..., list[Any]], manager: Any) -> list[Any]:
     queue = list(manager.grammar_queue)
     ready = [req for req in queue if req.grammar is None]  # An abort clears it.
     if ready:
-        state.cache.keep_only({answer.constraint for answer in map(_answer_of, queue) if answer})
+        state.cache.keep_only(
+            {pending.constraint for pending in map(_pending_of, queue) if pending}
+        )
     due = waiting.due(state, queue)
     verdicts, prepared = _agree(state, manager, waiting.prepare(state, due))
     for index in sorted(prepared):
@@ -99,11 +100,11 @@ def _bind_settled(state: Runtime, queue: list[Any], settled: dict[Constraint, En
             if isinstance(done := entry.prepared, Prepared):
                 state.metrics.compile_seconds.labels(done.engine).observe(done.seconds)
     entries = {(constraint.kind, constraint.text): entry for constraint, entry in settled.items()}
-    bound = [req for req in queue if req.grammar_key in entries and _answer_of(req)]
+    bound = [req for req in queue if req.grammar_key in entries and _pending_of(req)]
     for req in bound:
         with _refusing_on_error(state, req):
-            _bind(state, req, _answer_of(req), entries[req.grammar_key])  # type: ignore[arg-type]
-            if isinstance(req.grammar, RequestGrammar) and req.grammar.guard.may_wait:
+            _bind(state, req, _pending_of(req), entries[req.grammar_key])  # type: ignore[arg-type]
+            if isinstance(req.grammar, RequestGrammar) and req.grammar.guard.rules.may_wait:
                 req.grammar.guard.is_ready = False  # Its first mask may be costly.
     return bound
 
@@ -122,8 +123,8 @@ def _refusing_on_error(state: Runtime, req: Any) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        answer = _answer_of(req)
-        refuse(state, req, answer.constraint if answer else None, as_guard_error(error))
+        pending = _pending_of(req)
+        refuse(state, req, pending.constraint if pending else None, as_guard_error(error))
 
 
 def _admit(state: Runtime, original: Callable[..., bool], manager: Any, req: Any) -> bool:
@@ -134,18 +135,18 @@ def _admit(state: Runtime, original: Callable[..., bool], manager: Any, req: Any
     original(manager, req)  # Our backend never has it queue the request.
     for regex in params.stop_regex_strs or ():
         compile_stop(regex)
-    answer = _answer_of(req)
-    if answer is None:
+    pending = _pending_of(req)
+    if pending is None:
         _bind_plain(state, req)
     else:
-        entry = state.cache.look_up(answer.constraint)
+        entry = state.cache.look_up(pending.constraint)
         if state.reports:
             (state.metrics.cache_misses if entry is None else state.metrics.cache_hits).inc()
         if entry is None:
-            req.grammar_key = answer.constraint.kind, answer.constraint.text
+            req.grammar_key = pending.constraint.kind, pending.constraint.text
             release.enqueue(manager, req)
             return True
-        _bind(state, req, answer, entry)
+        _bind(state, req, pending, entry)
     if waits := _has_to_wait(req):
         release.enqueue(manager, req)
     return waits
@@ -173,10 +174,10 @@ def _agree(state: Runtime, manager: Any, prepared: set[int]) -> tuple[dict[int, 
     return manager._pp_sync_ready_failed(*agreed)
 
 
-def _answer_of(req: Any) -> Answer | None:
+def _pending_of(req: Any) -> PendingGrammar | None:
     """None also once the request has been aborted."""
     grammar = req.grammar
-    return grammar if isinstance(grammar, Answer) else getattr(grammar, "grammar", None)
+    return grammar if isinstance(grammar, PendingGrammar) else getattr(grammar, "grammar", None)
 
 
 def _stop_scanner(state: Runtime, params: Any, strings: Sequence[str]) -> StopScanner | None:
@@ -193,89 +194,77 @@ def _stop_scanner(state: Runtime, params: Any, strings: Sequence[str]) -> StopSc
     )
 
 
-def _opened(
-    opening: Callable[[], Opening], beginning: Beginning
-) -> Callable[[], Matcher | Opening]:
-    """Without a beginning, an opening has no slices, and is run at once."""
-
-    def run() -> Matcher:
-        try:
-            next(opening())
-        except StopIteration as done:
-            return done.value
-        raise AssertionError("an opening yielded with no beginning")
-
-    return opening if beginning else run
-
-
 def _bind_plain(state: Runtime, req: Any) -> None:
     """Takes over its stop regexes, and under strict thinking, its thinking."""
-    params, wrap = req.sampling_params, req.grammar
+    params, reasoner = req.sampling_params, req.grammar
     if params.stop_regex_strs and release.checks_own_stops(req):
         setattr(req, PLAIN_STOPS, _stop_scanner(state, params, ()))
         params = req.sampling_params = copy.copy(params)  # A batch may share one.
         params.stop_regex_strs, params.stop_regex_max_len = [], 0
-    if wrap is None:
-        return
-    beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
-
-    def open_matcher() -> Opening:
-        matcher = reasoning_matcher(wrap, state.vocab, frozenset())
-        yield from beginning.resume(matcher, state.vocab)
-        return matcher
-
-    guard = GuardedMatcher(_opened(open_matcher, beginning), EndRules(state.vocab), state.settings)
-    req.grammar = RequestGrammar(guard, None)
+    req.grammar = None
+    if reasoner and (thinking := thinking_rules(reasoner, state.tool_start_ids, state.vocab)):
+        beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
+        rules = ReplyRules(EndRules(), thinking, Beginning(beginning.resumed))
+        new_matcher = state.compiler.engines.store.free_matcher
+        guard = GuardedMatcher(new_matcher, rules, state.vocab, state.settings)
+        req.grammar = RequestGrammar(guard, None)
 
 
-def _bind(state: Runtime, req: Any, answer: Answer, entry: Entry) -> None:
-    constraint, prepared, wrap = answer.constraint, entry.prepared, req.grammar
+def _bind(state: Runtime, req: Any, pending: PendingGrammar, entry: Entry) -> None:
+    constraint, prepared = pending.constraint, entry.prepared
     if entry.refusal is not None:
         refuse(state, req, constraint, entry.refusal)
         return
+    if not isinstance(prepared, Prepared):  # Only this pipeline stage failed to compile it.
+        prepared = Prepared(_Failed(prepared), "automaton")
     params = req.sampling_params = copy.copy(req.sampling_params)  # A batch may share one.
-    beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
-    named = prepared.named_tokens if isinstance(prepared, Prepared) else frozenset()
-    closers = find_closers(state.vocab, constraint.text)
-    ends = EndRules(
-        state.vocab,
-        {*state.vocab.end_ids, *(req.eos_token_ids or ()), *(params.stop_token_ids or ())},
-        named_tokens=named,
-        closers=closers,
-        min_tokens=params.min_new_tokens,
-        ignore_eos=params.ignore_eos,
-        keep_stop=params.no_stop_trim,
-    )
-
-    def open_matcher() -> Opening:
-        if not isinstance(prepared, Prepared):
-            raise GuardError(*prepared.args)  # type: ignore[union-attr]
-        matcher = answer.bind(prepared.compiled).matcher
-        yield from beginning.continue_json(matcher, state.vocab)
-        if wrap is not answer:
-            matcher = reasoning_matcher(wrap, state.vocab, ends.ids - ends.textual)
-        yield from beginning.resume(matcher, state.vocab)
-        if closers:
-            matcher = ClosingMatcher(matcher, state.vocab, closers)
-        # With `n` above 1, SGLang first sends a copy of the request that generates nothing.
-        budget = getattr(req, _TOKEN_BUDGET, params.max_new_tokens)
-        if prepared.closes and budget and answer.matcher.automaton:
-            matcher = BudgetedMatcher(matcher, answer.matcher.automaton, budget)
-        return matcher
-
-    may_wait = waiting.may_wait(state, req)
+    rules = _reply_rules(state, req, prepared, None if req.grammar is pending else req.grammar)
+    spells_tokens = bool(prepared.named_tokens or prepared.spelled_ends)
     req.grammar = RequestGrammar(
-        GuardedMatcher(_opened(open_matcher, beginning), ends, state.settings, may_wait),
+        GuardedMatcher(prepared.compiled.matcher, rules, state.vocab, state.settings),
         constraint,
         stops=_stop_scanner(state, params, params.stop_strs),
-        beginning=beginning,
-        check=prepared.check if isinstance(prepared, Prepared) else None,
-        hides_end=bool(named or closers) and params.skip_special_tokens and params.no_stop_trim,
+        check=prepared.check,
+        hides_end=spells_tokens and params.skip_special_tokens and params.no_stop_trim,
     )
     # The mask enforces `min_new_tokens` instead. SGLang's penalty would forbid the end-of-sequence
     # token even where the grammar allows nothing else.
     params.min_new_tokens = 0
-    if named or closers:  # The text has to spell those tokens, with nothing put between.
+    if spells_tokens:  # The text has to hold those tokens, with nothing put between.
         params.skip_special_tokens = params.spaces_between_special_tokens = False
-    if state.reports and isinstance(prepared, Prepared):
+    if state.reports:
         state.metrics.requests.labels(constraint.kind, prepared.engine).inc()
+
+
+def _reply_rules(state: Runtime, req: Any, prepared: Prepared, reasoner: Any) -> ReplyRules:
+    params = req.sampling_params
+    thinking = reasoner and thinking_rules(reasoner, state.tool_start_ids, state.vocab)
+    ends = end_rules(
+        state.vocab,
+        (*(req.eos_token_ids or ()), *(params.stop_token_ids or ())),
+        named=prepared.named_tokens.union(thinking.end_ids if thinking else ()),
+        spelled=prepared.spelled_ends,
+        min_tokens=params.min_new_tokens,
+        ignore_eos=params.ignore_eos,
+        keep_stop=params.no_stop_trim,
+    )
+    # With `n` above 1, SGLang first sends a copy of the request that generates nothing.
+    budget = getattr(req, _TOKEN_BUDGET, params.max_new_tokens) or None
+    return ReplyRules(
+        ends,
+        thinking,
+        Beginning.of(params.custom_params, req.origin_input_ids, state.settings),
+        budget if prepared.closes else None,
+        waiting.may_wait(state, req),
+    )
+
+
+@dataclass(frozen=True)
+class _Failed:
+    """Its requests fail at their first mask, where the other stages hear of it."""
+
+    error: Any
+    size_bytes = 0
+
+    def matcher(self) -> Matcher:
+        raise GuardError(*self.error.args)

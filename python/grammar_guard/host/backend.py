@@ -11,14 +11,13 @@ from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBacke
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_serving
 
+from grammar_guard.api.thinking import tool_start_of
 from grammar_guard.constraints.forms import Constraint, JsonStyle, Kind
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.host import runtime
-from grammar_guard.host.grammar import MaskOperations
-from grammar_guard.host.reasoning import Answer, set_token_filter
+from grammar_guard.host.grammar import MaskOperations, PendingGrammar
 from grammar_guard.host.runtime import Runtime
-from grammar_guard.matcher.protocol import Bitmask
-from grammar_guard.request.thinking import is_spelt, thinking_ends, tool_start_of
+from grammar_guard.host.thinking import thinking_rules
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.sandbox.workers import Nursery
@@ -38,8 +37,9 @@ _KINDS: dict[str, Kind] = {
 
 
 class GuardBackend(MaskOperations, BaseGrammarBackend):
-    """Compiles nothing itself. It gives each request an empty `Answer`, which `admission` fills
-    from the sandbox, so that neither SGLang's compile threads nor its cache come into play.
+    """Compiles nothing itself, so neither SGLang's compile threads nor its cache come into play.
+
+    It gives each request a `PendingGrammar`, which `admission` replaces.
     """
 
     is_support_token_filter = True
@@ -51,10 +51,12 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
     def get_cached_or_future_value(self, key: Key, require_reasoning: bool) -> tuple[Any, bool]:
         return self._init_value_dispatch(key, require_reasoning), True
 
-    def _init_value_dispatch(self, key: Key, require_reasoning: bool) -> Answer:
-        return Answer(Constraint(_KINDS[key[0]], key[1]))
+    def _init_value_dispatch(self, key: Key, require_reasoning: bool) -> PendingGrammar:
+        return PendingGrammar(Constraint(_KINDS[key[0]], key[1]))
 
-    def compile_framed_grammar(self, grammar: Answer, frame: Callable[[Any], Any]) -> Answer:
+    def compile_framed_grammar(
+        self, grammar: PendingGrammar, frame: Callable[[Any], Any]
+    ) -> PendingGrammar:
         kind, text = grammar.constraint.kind, grammar.constraint.text
         content: dict[str, Any]
         if kind == "regex":
@@ -66,10 +68,7 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
                 content = {"type": "json_schema", "json_schema": _parse_schema(text)}
             except (ValueError, RecursionError):
                 return grammar  # The sandbox refuses it, and says why.
-        return Answer(Constraint("structural_tag", json.dumps(frame(content))))
-
-    def set_token_filter(self, vocab_mask: Bitmask, *args: Any, **kwargs: Any) -> None:
-        set_token_filter(vocab_mask, *args, **kwargs)
+        return PendingGrammar(Constraint("structural_tag", json.dumps(frame(content))))
 
     def reset(self) -> None:
         if not self.runtime.updates_weights:
@@ -83,15 +82,13 @@ class GuardReasoner(ReasonerGrammarBackend):
 
     def __init__(self, backend: GuardBackend, parser: Any, tokenizer: Any, is_strict: bool) -> None:
         super().__init__(backend, parser, tokenizer, is_strict)
-        self._tool_start = tool_start_of(parser.detector)
-        if is_spelt(vocab := backend.runtime.vocab, self.think_end_ids):
-            # Searches the vocabulary now, and not in the first request's step.
-            thinking_ends(vocab, tuple(self.think_end_ids), self._tool_start)
-
-    def _make_grammar_object(self, *args: Any, **kwargs: Any) -> Any:
-        wrap = super()._make_grammar_object(*args, **kwargs)
-        wrap.tool_start = self._tool_start  # The wrap has only its ids, and only from 1.0 on.
-        return wrap
+        state = backend.runtime
+        if tool_start := tool_start_of(parser.detector):
+            state.tool_start_ids = tuple(tokenizer.encode(tool_start, add_special_tokens=False))
+        # Searches the vocabulary now, and not in the first request's step.
+        usual = self._make_grammar_object(PendingGrammar(Constraint("regex", "")), True)
+        if rules := thinking_rules(usual, state.tool_start_ids, state.vocab):
+            state.compiler.engines.store.markers_of(rules)
 
     def get_cached_or_future_value(self, key: Key, require_reasoning: bool) -> tuple[Any, bool]:
         return self._init_value_dispatch(key, require_reasoning), True

@@ -8,7 +8,7 @@ depends on the tokens alone.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from sglang.srt.runtime_context import get_serving
@@ -199,7 +199,9 @@ def _finish_constrained(
     stops = _scan(state, req, grammar.stops, length) if grammar.stops else []
     if stops is None:
         return
-    may_end = bool(stops) or length == most or not guard.ends.ids.isdisjoint(ids[start:length])
+    may_end = (
+        bool(stops) or length == most or not guard.rules.ends.ids.isdisjoint(ids[start:length])
+    )
     if not may_end:
         return  # A failure comes back as a fault of the next step, on which the ranks agree.
     state.masks.accept_queued()
@@ -223,9 +225,9 @@ def _finish_constrained(
             answer = guard.answer(guard.end + is_text)
     elif reason is None and length == most:
         reason = finish_reasons.FINISH_LENGTH(most)
-        if guard.budgeted and grammar.check is not None:
+        if guard.rules.budget and grammar.check is not None:
             answer = guard.answer(length)
-    if guard.budgeted and reason is not None and guard.was_narrowed(masks):
+    if guard.rules.budget and reason is not None and guard.was_narrowed(masks):
         reason = _Narrowed(reason, most)
 
     # An error after the last token counts only if it kept this rank from checking a stop.
@@ -237,7 +239,7 @@ def _finish_constrained(
     elif reason is not None:
         req.finished_reason, req.finished_len = reason, length
         if answer is not None and grammar.check is not None:
-            grammar.unchecked = grammar.beginning.answer + _text_of(state, answer)
+            grammar.unchecked = answer
 
 
 def _end_reason(state: Runtime, token: int, is_kept: bool) -> Any:
@@ -248,7 +250,7 @@ def _end_reason(state: Runtime, token: int, is_kept: bool) -> Any:
     return finish_reasons.FINISH_MATCHED_TOKEN(token)
 
 
-def _answer_at(state: Runtime, grammar: RequestGrammar, stop: Stop) -> list[int] | None:
+def _answer_at(state: Runtime, grammar: RequestGrammar, stop: Stop) -> bytes | None:
     if stop.from_end is not None and not state.has_detokenizer:
         return None
     try:
@@ -256,10 +258,6 @@ def _answer_at(state: Runtime, grammar: RequestGrammar, stop: Stop) -> list[int]
     except ValueError:
         return None
     return grammar.guard.answer(stop.whole_tokens, part)
-
-
-def _text_of(state: Runtime, tokens: Sequence[int]) -> bytes:
-    return b"".join(map(state.vocab.pieces.__getitem__, tokens))
 
 
 def _fail(state: Runtime, req: Any, cause: Cause, length: int) -> None:

@@ -1,4 +1,4 @@
-"""The object that SGLang finds in `req.grammar`."""
+"""The objects that SGLang finds in `req.grammar`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 
 import grammar_guard_kernel as kernel
 from grammar_guard.constraints.forms import Constraint
-from grammar_guard.request.beginning import Beginning
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.request.stops import StopScanner
 
@@ -41,6 +40,14 @@ class MaskOperations:
             apply_stock_kernel(logits, vocab_mask)
 
 
+class PendingGrammar(BaseGrammarObject):
+    """Stands for a constraint until `admission` has it compiled."""
+
+    def __init__(self, constraint: Constraint) -> None:
+        super().__init__()
+        self.constraint = constraint
+
+
 class RequestGrammar(MaskOperations, BaseGrammarObject):
     """No method raises. A failure waits in `guard` until the ranks act on it."""
 
@@ -52,7 +59,6 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         stops: StopScanner | None = None,
         check: bytes | None = None,
         hides_end: bool = False,
-        beginning: Beginning | None = None,
     ) -> None:
         super().__init__()
         self.guard = guard
@@ -62,7 +68,6 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         self.check = check
         self.hides_end = hides_end
         """Whether a control token that ends the reply has to be left out of it."""
-        self.beginning = Beginning() if beginning is None else beginning
         self.is_counted = False
         """Whether the metrics have its finish reason."""
         self.unchecked: bytes | None = None

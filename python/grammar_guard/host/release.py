@@ -56,6 +56,23 @@ def mask_hooks() -> list[Hook]:
     ]
 
 
+def thinking_openers(reasoner: Any) -> tuple[int | None, int | None]:
+    """The token that may start a reply's thinking, and the one that may start more of it."""
+    if not _IS_1_0:
+        return None, None
+    return reasoner.think_start_id, reasoner.think_open_id if _is_ergo(reasoner) else None
+
+
+def forbids_empty_thinking(reasoner: Any) -> bool:
+    return _IS_1_0 and _is_ergo(reasoner)
+
+
+def _is_ergo(reasoner: Any) -> bool:
+    from sglang.srt.constrained.reasoner_grammar_backend import ErgoReasonerGrammarObject
+
+    return isinstance(reasoner, ErgoReasonerGrammarObject)
+
+
 def checks_own_stops(req: Any) -> bool:
     """False for beam search and diffusion, whose output does not grow token by token."""
     return req.dllm_config is None and not (_IS_1_0 and req.beam_group is not None)

@@ -44,6 +44,8 @@ class Runtime:
     scheduler: Any = None
     ranks: Ranks = field(default_factory=Ranks)
     metrics: Metrics = field(default_factory=lambda: Metrics(enabled=False))
+    tool_start_ids: tuple[int, ...] = ()
+    """The marker that ends a model's thinking by starting a tool call."""
     reports: bool = True
     """Whether this rank logs and counts requests. The others would repeat it."""
     has_detokenizer: bool = True

@@ -8,6 +8,7 @@ its last token. A long beginning, and a new constraint's first mask, are prepare
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,8 +18,6 @@ from grammar_guard import limits
 from grammar_guard.host import release, runtime
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import Runtime
-
-_ANY_WORK = 1 << 60
 
 
 def is_possible(state: Runtime) -> bool:
@@ -104,11 +103,11 @@ def prepare(state: Runtime, reqs: Sequence[Any]) -> set[int]:
     """Spends one step's work on them. Returns the indices of those that are ready on this rank."""
     guards, store = [req.grammar.guard for req in reqs], state.compiler.engines.store
     # What cannot be split may overdraw, and later steps then do less.
-    allowance = state.settings.step_work or _ANY_WORK
+    allowance = state.settings.step_work or sys.maxsize
     left = min(state.overdraft + allowance, allowance)
     for guard in sorted(guards, key=lambda guard: guard.waited_work):
         if not guard.is_ready and (left > 0 or guard.waited_work == 0):
-            left -= guard.prepare(max(left, limits.FIRST_SLICE_WORK), store)
+            left -= guard.prepare(store, max(left, limits.FIRST_SLICE_WORK))
     state.overdraft = min(left, 0)
     return {index for index, guard in enumerate(guards) if guard.is_ready}
 
@@ -117,4 +116,4 @@ def finish_preparing(state: Runtime, req: Any) -> None:
     """For a request that goes on although this rank is not ready, as on a later pipeline stage."""
     if isinstance(req.grammar, RequestGrammar):
         while not req.grammar.guard.is_ready:
-            req.grammar.guard.prepare(_ANY_WORK, state.compiler.engines.store)
+            req.grammar.guard.prepare(state.compiler.engines.store)

@@ -32,7 +32,7 @@ from grammar_guard.matcher.graph import (
     summarize,
 )
 from grammar_guard.matcher.plain import plain_grammar
-from grammar_guard.matcher.protocol import Plan
+from grammar_guard.matcher.plan import Plan
 from grammar_guard.matcher.tokens import Spellings
 
 _SPACE = summarize(" ")
@@ -84,14 +84,9 @@ class _Writer:
         self._lines.append(f"{name} ::= {body}{ahead}\n")
 
     def _add_capped(self, name: str, part: Part) -> None:
-        *counts, markers = part.value
-        named = zip(("max_tokens", "max_chars"), counts, strict=True)
-        if attributes := ", ".join(f"{key}={count}" for key, count in named if count is not None):
-            name += f"[{attributes}]"
-        if markers:
-            self._add(name, [f"TagDispatch(excludes=({', '.join(map(literal, markers))},))"], "")
-        else:
-            self._add(name, [self._sequence(part.parts[0], "", "")], "")
+        named = zip(("max_tokens", "max_chars"), part.value, strict=True)
+        attributes = ", ".join(f"{key}={count}" for key, count in named if count is not None)
+        self._add(f"{name}[{attributes}]", [self._sequence(part.parts[0], "", "")], "")
 
     def _rule(self, part: Part, tail: str, ahead: str) -> str:
         key = part, tail, ahead

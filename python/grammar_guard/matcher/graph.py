@@ -47,7 +47,7 @@ class Part:
     value: Any = None
     """The string of a `TEXT`, the ranges of a `CHARS`, the bounds of a `REPEAT`.
 
-    A `TOKEN` has its node here, and a `CAPPED` its counts and markers.
+    A `TOKEN` has its node here, and a `CAPPED` its counts.
     """
     regular: bool = True
     marked: bool = False
@@ -209,7 +209,7 @@ def _shape(node: ir.Node) -> tuple[Kind, tuple[ir.Node, ...], Any]:
     if isinstance(node, ir.Repeat):
         return REPEAT, (node.item,), (node.low, node.high)
     if isinstance(node, ir.Capped):
-        return CAPPED, (node.item,), (node.tokens, node.characters, node.markers)
+        return CAPPED, (node.item,), (node.tokens, node.characters)
     return ALT if isinstance(node, ir.Alt) else SEQ, children(node), None
 
 

@@ -1,4 +1,4 @@
-"""llguidance behind the matcher protocol."""
+"""llguidance as an `Engine` of the native matcher."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.matcher.protocol import Bitmask, Matcher, Plan
-from grammar_guard.matcher.tokens import acceptable, engine_pieces
+from grammar_guard.matcher.plan import Plan
+from grammar_guard.matcher.tokens import engine_pieces
 from grammar_guard.vocab import Vocabulary
 
 # These bound a single call. `MatchBudget` bounds a request's time over many calls.
@@ -42,7 +42,7 @@ _NO_TOKEN = "NoExtensionBias"
 
 class LLGuidance:
     def __init__(self, vocab: Vocabulary) -> None:
-        self._vocab = vocab
+        self._words = vocab.words + 1
         # It needs an end token, so it gets one of its own, past the words of the caller's mask.
         pieces = [*engine_pieces(vocab), b"\xff<end>"]
         described = SimpleNamespace(
@@ -55,22 +55,18 @@ class LLGuidance:
         self._tokenizer = LLTokenizer(described, slices=_SLICES)  # type: ignore[arg-type]
 
     def compile(self, plan: Plan) -> _Compiled:
-        return _Compiled(self._tokenizer, plan, self._vocab)
+        return _Compiled(self._tokenizer, plan.source, self._words)
 
 
 class _Compiled:
     """Holds a parser at the start. Its copies share its lexer, whose states are built on demand."""
 
-    def __init__(self, tokenizer: LLTokenizer, plan: Plan, vocab: Vocabulary) -> None:
-        self.size_bytes = plan.estimated_bytes
-        self.acceptable = acceptable(vocab, plan.token_terminals)
-        self.words = vocab.words
-        self._tokenizer = tokenizer
-        self._source = plan.source
+    def __init__(self, tokenizer: LLTokenizer, source: str, words: int) -> None:
+        self._tokenizer, self._source, self._words = tokenizer, source, words
         self.start = self._build()
 
-    def matcher(self) -> _Matcher:
-        return _Matcher(self)
+    def __call__(self) -> _Engine:
+        return _Engine(self, self._words)
 
     def renew(self) -> None:
         """Starts a new lexer: one that has passed a limit fails for all who share it."""
@@ -85,7 +81,7 @@ class _Compiled:
         raise GuardError(Cause.INVALID_CONSTRAINT, message[:200])
 
 
-class _Matcher(Matcher):
+class _Engine:
     """llguidance remembers its last mask by the parser's depth, and keeps it through a rollback,
     after which that depth may mean something else. So a rollback past the last mask goes on from a
     copy of `_clean`, a parser that only ever takes tokens."""
@@ -96,23 +92,13 @@ class _Matcher(Matcher):
     _masked_at: int
     """How many `_parser` had taken when it made its last mask."""
 
-    def __init__(self, compiled: _Compiled) -> None:
+    def __init__(self, compiled: _Compiled, words: int) -> None:
         self._compiled = compiled
-        self._acceptable = compiled.acceptable
-        self._own = np.empty(compiled.words + 1, np.int32)
-        self._target = self._own.ctypes.data, self._own.nbytes
-        self._row = self._own[:-1]
+        self.row = np.empty(words, np.int32)
         self._tokens: list[int] = []
         self._restart()
 
-    def fill(self, mask: Bitmask, row: int) -> bool:
-        self._compute_mask()
-        mask[row] = self._row
-        return bool(self._own[-1])
-
     def accept(self, token: int) -> bool:
-        if not self._acceptable(token):
-            return False
         if not self._parser.try_consume_tokens([token]):
             if self._is_rejected(token):
                 return False
@@ -125,8 +111,6 @@ class _Matcher(Matcher):
         return True
 
     def rollback(self, count: int) -> None:
-        if not 0 <= count <= len(self._tokens):
-            raise ValueError(f"cannot take back {count} of {len(self._tokens)} tokens")
         kept = len(self._tokens) - count
         del self._tokens[kept:]
         if self._clean_at > kept:
@@ -144,15 +128,15 @@ class _Matcher(Matcher):
     def is_complete(self) -> bool:
         return self._parser.is_accepting()
 
-    def _compute_mask(self) -> None:
+    def fill(self) -> None:
         for renewed in (False, True):
-            self._parser.unsafe_compute_mask_ptr(*self._target)
+            self._parser.unsafe_compute_mask_ptr(self.row.ctypes.data, self.row.nbytes)
             self._masked_at = len(self._tokens)
             if not self._parser.is_error():
                 return
             if _NO_TOKEN in self._parser.get_error():
                 # The vocabulary lacks the bytes that must come next. That is an empty mask.
-                self._own[:] = 0
+                self.row[:] = 0
                 self._copy_clean()
                 return
             if not renewed:
@@ -165,8 +149,8 @@ class _Matcher(Matcher):
             return (
                 not self._parser.is_error() and self._start.validate_tokens(self._tokens[:1]) == 1
             )
-        self._compute_mask()
-        return not self._own.view(np.uint32)[token >> 5] >> (token & 31) & 1
+        self.fill()
+        return not self.row.view(np.uint32)[token >> 5] >> (token & 31) & 1
 
     def _restart(self) -> None:
         self._start = self._compiled.start

@@ -9,10 +9,12 @@ from typing import Any, get_args
 
 from grammar_guard.constraints import ir
 from grammar_guard.constraints.ir import Grammar, Node
-from grammar_guard.matcher.protocol import Plan
+from grammar_guard.matcher.plan import Plan
 from grammar_guard.matcher.tokens import Spellings
 
-_TEXT, _CHARS, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _BOTH, _REF, _MEMBERS, _UNIQUE = range(10)
+_TEXT, _CHARS, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _BOTH, _REF, _MEMBERS, _UNIQUE, _CAP = range(
+    11
+)
 _ROLES = {role: number for number, role in enumerate(get_args(ir.Role))}
 _MOST = 2**31 - 1
 
@@ -35,7 +37,6 @@ def plan_table(grammar: Grammar, spellings: Spellings, literals: Iterable[str] =
         table=array("i", [len(writer.words), *writer.words]).tobytes() + writer.block,
         spelled_tokens=spelled,
         token_terminals=frozenset(named),
-        takes_any_bytes=any(node.negated for node in listed) or spellings.has_fragment(taken),
     )
 
 
@@ -126,8 +127,10 @@ class _Writer:
         elif kind is ir.Token:
             words.append(_TOKENS)
             self.terminals[len(words)] = node
-        elif kind is ir.Capped:  # xgrammar runs a grammar with a cap.
-            return rows[0]
+        elif kind is ir.Capped:
+            if node.tokens is None:  # xgrammar runs a grammar with a cap on characters.
+                return rows[0]
+            words += _CAP, rows[0], _bound(node.tokens)
         else:
             return self._text_row(node.value if kind is ir.Text else "")
         return None

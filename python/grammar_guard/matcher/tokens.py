@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from grammar_guard.constraints.ir import Grammar, Token
 from grammar_guard.constraints.spelled import Words
@@ -22,26 +22,18 @@ def engine_pieces(vocab: Vocabulary) -> list[bytes]:
     return pieces + [b""] * (32 * vocab.words - vocab.size)
 
 
-def acceptable(vocab: Vocabulary, terminals: frozenset[int]) -> Callable[[int], bool]:
-    """Whether a token may be put to an engine at all."""
-
-    def test(token: int) -> bool:
-        return (vocab.is_text(token) and b"\xff" not in vocab.pieces[token]) or token in terminals
-
-    return test
-
-
 class Spellings:
     """Finds the tokens that a constraint names."""
 
     def __init__(self, vocab: Vocabulary) -> None:
         self.end_ids = vocab.end_ids
         self._vocab = vocab
-        self._ids = {vocab.pieces[token]: token for token in vocab.control - vocab.end_ids}
+        self._ids = {vocab.pieces[token]: token for token in vocab.control | vocab.end_ids}
+        self._ids.pop(b"", None)
         self._words = Words(piece.decode(errors="surrogateescape") for piece in self._ids)
 
     def named_in(self, texts: Iterable[str], grammar: Grammar | None = None) -> frozenset[int]:
-        """The control tokens, but for end ids, that one of the texts or their grammar spells."""
+        """The control and end ids that one of the texts or their grammar spells."""
         found = self._words.spelled_in(texts, grammar)
         return frozenset(self._ids[word.encode(errors="surrogateescape")] for word in found)
 
@@ -67,11 +59,6 @@ class Spellings:
 
     def controls(self, ids: Iterable[int]) -> set[int]:
         return set(ids) - self._vocab.end_ids
-
-    def has_fragment(self, ids: Iterable[int]) -> bool:
-        """Whether one of them holds a part of a character."""
-        pieces = (self._vocab.pieces[token] for token in ids if self._vocab.is_text(token))
-        return any(piece != piece.decode(errors="ignore").encode() for piece in pieces)
 
     def not_text(self, ids: Iterable[int]) -> set[int]:
         """The control and end ids among these."""

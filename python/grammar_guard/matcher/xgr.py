@@ -1,8 +1,9 @@
-"""xgrammar behind the matcher protocol."""
+"""xgrammar as an `Engine` of the native matcher."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from importlib.metadata import version
 
 import numpy as np
@@ -11,8 +12,8 @@ import xgrammar
 
 from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.matcher.protocol import Bitmask, Matcher, Plan
-from grammar_guard.matcher.tokens import acceptable, engine_pieces
+from grammar_guard.matcher.plan import Plan
+from grammar_guard.matcher.tokens import engine_pieces
 from grammar_guard.vocab import Vocabulary
 
 _NOISE = re.compile(r"\[[\d:]+\] |\S+\.(cc|h):\d+: |(Check|Internal check) failed: .*? is false: ")
@@ -22,7 +23,6 @@ _HAS_CACHE_BUG = _RELEASE < (0, 2, 9)
 
 class XGrammar:
     def __init__(self, vocab: Vocabulary) -> None:
-        self._vocab = vocab
         pieces = engine_pieces(vocab)
         pieces += _separators(pieces)
         self._words = (len(pieces) + 31) // 32
@@ -32,13 +32,13 @@ class XGrammar:
         )
         self._uncached = xgrammar.GrammarCompiler(self._info, max_threads=1, cache_enabled=False)
 
-    def compile(self, plan: Plan) -> _Compiled:
+    def compile(self, plan: Plan) -> Callable[[], _Engine]:
         compiler = self._uncached if _HAS_CACHE_BUG and _confuses_cache(plan) else self._cached
         try:
             grammar = compiler.compile_grammar(plan.source)
         except RuntimeError as error:
             raise _refusal(error) from None
-        return _Compiled(grammar, plan, self._vocab, self._words)
+        return lambda: _Engine(grammar, self._words)
 
 
 def _refusal(error: Exception) -> GuardError:
@@ -72,38 +72,17 @@ def _separators(pieces: list[bytes]) -> list[bytes]:
             return sorted(added)
 
 
-class _Compiled:
-    def __init__(
-        self, grammar: xgrammar.CompiledGrammar, plan: Plan, vocab: Vocabulary, words: int
-    ) -> None:
-        self.size_bytes = plan.estimated_bytes
-        self.grammar = grammar
-        self.acceptable = acceptable(vocab, plan.token_terminals)
-        self.words = vocab.words
-        self.own_words = words
+class _Engine:
+    def __init__(self, grammar: xgrammar.CompiledGrammar, words: int) -> None:
+        self._handle = xgrammar.GrammarMatcher(grammar)._handle
+        self.row = np.empty(words, np.int32)
+        self._tensor = tvm_ffi.from_dlpack(self.row)
 
-    def matcher(self) -> _Matcher:
-        return _Matcher(self)
-
-
-class _Matcher(Matcher):
-    __slots__ = ("_acceptable", "_handle", "_row", "_tensor")
-
-    def __init__(self, compiled: _Compiled) -> None:
-        self._handle = xgrammar.GrammarMatcher(compiled.grammar)._handle
-        self._acceptable = compiled.acceptable
-        # xgrammar's row also has the separators. Wrapping it once saves more than the copy costs.
-        own = np.empty(compiled.own_words, np.int32)
-        self._tensor = tvm_ffi.from_dlpack(own)
-        self._row = own[: compiled.words]
-
-    def fill(self, mask: Bitmask, row: int) -> bool:
+    def fill(self) -> None:
         self._handle.fill_next_token_bitmask(self._tensor, 0, False)
-        mask[row] = self._row
-        return self._handle.is_completed()
 
     def accept(self, token: int) -> bool:
-        return self._acceptable(token) and self._handle.accept_token(token, False)
+        return self._handle.accept_token(token, False)
 
     def rollback(self, count: int) -> None:
         self._handle.rollback(count)

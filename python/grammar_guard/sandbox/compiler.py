@@ -16,7 +16,7 @@ from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.errors import as_guard_error
 from grammar_guard.matcher import Engines
-from grammar_guard.matcher.protocol import Compiled, EngineName
+from grammar_guard.matcher.plan import Compiled, EngineName
 from grammar_guard.sandbox.jobs import Check, Trial, TrialResult
 from grammar_guard.sandbox.pool import Pool
 from grammar_guard.sandbox.workers import Nursery
@@ -30,14 +30,17 @@ class Prepared:
 
     compiled: Compiled
     engine: EngineName
-    named_tokens: frozenset[int]
-    closes: bool
+    named_tokens: frozenset[int] = frozenset()
+    """The control tokens that its masks may allow."""
+    spelled_ends: frozenset[int] = frozenset()
+    """The end ids whose text it holds."""
+    closes: bool = False
     """Whether its replies have to close within their budget of tokens."""
-    check: bytes | None
-    deferred: tuple[str, ...]
-    seconds: float
+    check: bytes | None = None
+    deferred: tuple[str, ...] = ()
+    seconds: float = 0
     """From submission, the sandbox included."""
-    slowest_mask_seconds: float
+    slowest_mask_seconds: float = 0
     """The slowest mask of its trial."""
 
     @property
@@ -104,11 +107,12 @@ class Compiler:
     def _compile(self, result: TrialResult, started: float) -> Prepared:
         plan = result.plan
         compiled = self.engines.compile(plan)
-        seconds = time.perf_counter() - started
+        named, seconds = self.engines.named_tokens(plan), time.perf_counter() - started
         return Prepared(
             compiled,
             plan.engine,
-            result.named_tokens,
+            named,
+            plan.spelled_tokens - named,
             plan.closes,
             result.check,
             result.deferred,

@@ -17,11 +17,11 @@ from grammar_guard.constraints.forms import Constraint, FinalCheck, JsonStyle
 from grammar_guard.constraints.tags import with_vocabulary
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
-from grammar_guard.matcher.protocol import Matcher, Plan
+from grammar_guard.matcher.plan import Plan
 from grammar_guard.request.cpu_budget import MatchBudget, too_much_work
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
-from grammar_guard_kernel.matcher import TooMuchWork
+from grammar_guard_kernel.matcher import Matcher, TooMuchWork
 
 _USUAL = (
     Constraint("regex", r"(?i)a\w+\s\D\S\p{L}.{1,100}"),
@@ -45,7 +45,6 @@ class TrialResult:
     """A constraint that has been read, compiled and matched without harm."""
 
     plan: Plan
-    named_tokens: frozenset[int]
     check: bytes | None
     """A pickled `FinalCheck`. It stays pickled outside the workers."""
     deferred: tuple[str, ...]
@@ -69,8 +68,7 @@ class Trial:
             slowest = _try_masks(matcher, context)
             if plan.closes:  # Again, with so little room that the masks are narrowed.
                 matcher = compiled.matcher()
-                assert matcher.automaton is not None
-                matcher.automaton.set_budget(matcher.automaton.need() + limits.TRIAL_MASKS // 2)
+                matcher.set_budget(matcher.need() + limits.TRIAL_MASKS // 2)
                 slowest = max(slowest, _try_masks(matcher, context))
         except TooMuchWork as error:
             raise too_much_work(error.activity) from None
@@ -79,8 +77,7 @@ class Trial:
             if reading.check is None
             else pickle.dumps(with_vocabulary(reading.check, context.vocab.pieces))
         )
-        named = context.engines.named_tokens(plan)
-        return TrialResult(plan, named, check, reading.deferred, seconds, slowest)
+        return TrialResult(plan, check, reading.deferred, seconds, slowest)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,6 @@ from numpy.typing import NDArray
 from grammar_guard import limits
 from grammar_guard.errors import Cause
 from grammar_guard.request.guard import GuardedMatcher
-from grammar_guard.request.tree import DraftTree
 from grammar_guard.step.pool import DevicePool
 from grammar_guard_kernel import matcher as kernel
 
@@ -40,7 +38,6 @@ class MaskBuilder:
         """The bound on the step under way, or 0 where none of its requests can wait."""
         self._store = store
         self._pool: DevicePool | None = None
-        self._scratch = np.empty((1, store.words), np.int32)
 
     def reserve(self, device: torch.device | str, rows: int = 1) -> DevicePool:
         """Makes a pool for steps of this many logits rows."""
@@ -76,38 +73,20 @@ class MaskBuilder:
         if pool is None or pool.rows < count or pool.device.type != device.type:
             pool = self.reserve(device, count)
         handles = [-1 if guard is None else guard.handle for guard in batch]
+        guards = [(index * width, guard) for index, guard in enumerate(batch) if guard]
         try:
             pool.native.mask_batch(handles, trees, pool.native_numbers, self.step_work)
-            others = [(i, guard) for i, guard in enumerate(batch) if guard and guard.handle < 0]
-        except Exception:  # One by one, it becomes the failure of the request that caused it.
-            pool = self.reserve(device, count)
-            pool.numbers[:] = -1
-            others = [(i, guard) for i, guard in enumerate(batch) if guard]
+        except Exception as error:  # No one request's, since the call reports those.
+            pool.numbers[:count] = -1
+            for _, guard in guards:
+                guard.fail(error)
         failed, skipped = {}, []
-        seconds_left = self.step_work / limits.WORK_PER_SECOND if self.step_work else math.inf
-        for index, guard in others:
-            numbers = pool.numbers[index * width : (index + 1) * width]
-            if guard.end is None and guard.error is None and not guard.is_skipped:
-                is_costly = guard.may_wait and guard.mask_seconds > limits.COSTLY_MASK_SECONDS
-                if is_costly and seconds_left < guard.mask_seconds:
-                    guard.skip()
-                else:
-                    for node in self._fill(guard, [part[index] for part in trees]):
-                        numbers[node] = pool.native.add(self._scratch, node)
-                    seconds_left -= guard.mask_seconds * is_costly
-            if guard.end is None and guard.error is not None:
-                numbers[:] = -1
-                failed[index * width] = guard.error.cause
-            elif guard.is_skipped:
-                numbers[:] = -1
-                skipped.append(index * width)
+        for row, guard in guards:
+            if guard.handle >= 0 or guard.end is not None:
+                continue
+            pool.numbers[row : row + width] = -1
+            if guard.error is not None:
+                failed[row] = guard.error.cause
+            else:
+                skipped.append(row)
         return BatchMask(pool.masks, pool.send(count), failed, skipped)
-
-    def _fill(self, guard: GuardedMatcher, tree: list[NDArray[np.int64]]) -> list[int]:
-        """For a request that thinks, or has another engine. Returns the scratch rows written."""
-        if not tree:
-            guard.fill(self._scratch, 0)
-            return [0]
-        if len(self._scratch) < len(tree[0]):
-            self._scratch = np.empty((len(tree[0]), self._store.words), np.int32)
-        return guard.fill_tree(self._scratch, DraftTree(*tree))

@@ -131,5 +131,5 @@ class Drafts:
             return np.empty((2, 0), np.int32)
         new = [*output[followed.seen :], *request.pending[max(followed.seen - len(output), 0) :]]
         followed.seen += len(new)
-        matcher = None if guard is None else guard.native()
+        matcher = None if guard is None else guard.matcher
         return followed.drafter.draft(new, matcher, width - 1, self._chains)

@@ -16,6 +16,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "automaton/cell.h"
 #include "automaton/value_reader.h"
 #include "base/interner.h"
 #include "base/small_vector.h"
@@ -23,43 +24,12 @@
 
 namespace grammar_guard {
 
-using StateId = int32_t;
-constexpr StateId kDead = 0;  // No text leads on from it.
-constexpr StateId kEnd = 1;   // The empty stack.
-
 // A repeat's minimum that no number of rounds reaches.
 constexpr int32_t kEndless = INT32_MAX;
 
 struct Lexeme;
 class Lexemes;
 struct Mask;
-
-// What a cell's `node`, `a` and `b` hold.
-enum class Frame : uint8_t {
-  kNone,
-  kEither,  // Not a frame: the stacks of state `a`, and those of `rest`.
-  kNode,    // The node, not begun.
-  kRepeat,  // From `a` to `b` more rounds.
-  kClimb,   // In left-recursive `node`, just after a match of its leading node `a`.
-  kItem,    // Members with the progress `b`, just before an item.
-  kNext,    // The same, just after one.
-  // These read input.
-  kText,     // From the offset `a` on.
-  kChars,    // A character.
-  kPartial,  // The rest of one: `a` and `b` are a PartialCharacter.
-  kTokens,   // A token.
-  kPrefix,   // At node `a` of the trie of a choice's literals. For members, `b` is the progress.
-  kLexeme,   // In state `a` of the lexeme's own automaton, with `b` rounds banked (see Lexeme).
-  kBoth,     // In states `a` and `b` at once.
-  kUnique,   // Members, inside a unique value: `a` is a UniqueItem, and `b` the progress.
-};
-
-struct Cell {
-  Frame frame : 8;
-  NodeId node : 24;
-  int32_t a, b;
-  StateId rest;
-};
 
 // What opening a state finds, and the transitions taken from it so far.
 struct State {
@@ -93,7 +63,7 @@ struct UniqueItem {
   int32_t text;  // The value so far, or kForgotten.
 };
 
-// Any method may throw TooMuchWork, which leaves the automaton sound.
+// Any method may throw TooMuchWork, which leaves the automaton valid.
 class Automaton {
  public:
   // Without `lexemes`, the table has none. `Distance` works only with `measures`.
@@ -144,8 +114,8 @@ class Automaton {
   int32_t Distance(StateId id) const { return cells_[id].distance; }
   int32_t ExactDistance(StateId id);
 
-  // The state with other counts, such that of the texts of up to `reach` bytes it takes the same,
-  // at least the same, or at most the same. Only a lexeme's automaton is asked.
+  // The state with other counts: equivalent, looser or stricter on inputs of up to `reach` bytes.
+  // Only a lexeme's automaton is asked.
   enum class Counts { kSame, kLooser, kStricter };
   StateId WithCounts(StateId id, Counts how, int32_t reach, int depth = 0);
   // What the frames of one repeat in a state have to count: a minimum, or else a maximum.
@@ -185,7 +155,9 @@ class Automaton {
   bool Uses(const Lexeme& lexeme) const;
 
   // Unique values (unique.cc).
-  UniqueItem UniqueItemOf(Cell cell) const { return records_.Get<UniqueItem>(cell.a); }
+  UniqueItem UniqueItemOf(Cell cell) const {
+    return records_.Get<UniqueItem>(cell.options.unique_item);
+  }
   Lexeme& LexemeOf(Cell cell, const UniqueItem& item);
   ValueReader ReaderOf(Cell cell);
   // The state after the value. Without its spelling, it is not added to those used.
@@ -196,6 +168,16 @@ class Automaton {
   // The first byte inside the unique string that the state is in: -1 if there is none so far, and
   // nothing if the string is too long for one token to repeat.
   std::optional<int> FirstByteOfValue(StateId id);
+
+  // Caps on tokens (caps.cc). The earliest deadline in the state's stacks: kNotSet for a cap that
+  // has just begun, and kNoDeadline outside all caps.
+  static constexpr int32_t kNoDeadline = INT32_MAX;
+  int32_t Deadline(StateId id) const { return table_.has_caps ? deadlines_[id] : kNoDeadline; }
+  // Gives the caps that have just begun their deadlines, counted from `length` tokens.
+  StateId StartCaps(StateId id, int64_t length);
+  // Drops the parses that are still in a part whose cap has run out, where that leaves others.
+  StateId EnforceCaps(StateId id, int64_t length);
+  StateId WithoutDeadlines(StateId id);
 
  private:
   struct Entry {
@@ -231,6 +213,11 @@ class Automaton {
   StateId TextFrom(NodeId text, int32_t offset, StateId rest);
   void AppendStacks(StateId id, States& stacks) const;
   void JoinCounts(States& stacks);
+
+  // caps.cc
+  void NoteDeadline(Cell cell);
+  template <typename Edit>
+  StateId EditCaps(StateId id, int64_t latest, Edit edit);
 
   // counts.cc
   void Recount(Cell& repeat, Counts how, int32_t reach) const;
@@ -295,6 +282,7 @@ class Automaton {
   const bool measures_;
   Arena arena_;
   std::vector<Entry> cells_;
+  std::vector<int32_t> deadlines_{kNoDeadline, kNoDeadline};  // By cell, if the table has caps.
   NumberTable numbers_;
   Interner records_;
   JsonValues values_;

@@ -109,7 +109,7 @@ bool Automaton::HasAvailable(NodeId node, int32_t progress, int32_t begin, int32
 StateId Automaton::AfterItem(NodeId node, int32_t progress, const Option& option, StateId rest) {
   if (progress == 0) return rest;
   const int32_t after = ProgressAfter(node, progress, option, UsedValues(progress));
-  return Intern({Frame::kNext, node, 0, after, rest});
+  return Intern({Frame::kNext, node, after, rest});
 }
 
 StateId Automaton::AfterLiteral(NodeId node, int32_t progress, const Option& option, StateId rest) {
@@ -119,10 +119,11 @@ StateId Automaton::AfterLiteral(NodeId node, int32_t progress, const Option& opt
 StateId Automaton::RunPrefix(Cell thread, std::string_view& bytes) {
   const Choice& choice = table_.ChoiceOf(thread.node);
   for (; bytes.size() > 1; bytes.remove_prefix(1)) {
-    const Prefix* child = ChildOf(choice, thread.a, static_cast<uint8_t>(bytes.front()));
+    const Prefix* child =
+        ChildOf(choice, thread.options.prefix, static_cast<uint8_t>(bytes.front()));
     if (!child) return kDead;
     if (child->children == 0 || child->longer > child->begin) break;
-    thread.a = child - choice.prefixes.data();
+    thread.options.prefix = child - choice.prefixes.data();
   }
   States next;
   StepPrefix(thread, static_cast<uint8_t>(bytes.front()), next);
@@ -132,17 +133,17 @@ StateId Automaton::RunPrefix(Cell thread, std::string_view& bytes) {
 
 void Automaton::StepPrefix(Cell thread, int byte, States& next) {
   const Choice& choice = table_.ChoiceOf(thread.node);
-  const Prefix* child = ChildOf(choice, thread.a, byte);
+  const Prefix* child = ChildOf(choice, thread.options.prefix, byte);
   if (!child) return;
   const int32_t whole = child->children == 0 ? child->end : child->longer;
   for (int32_t i = child->begin; i < whole; ++i) {
     const Option& option = choice.options[i];
-    if (!IsAvailable(thread.node, thread.b, option)) continue;
-    const StateId rest = AfterLiteral(thread.node, thread.b, option, thread.rest);
+    if (!IsAvailable(thread.node, thread.options.progress, option)) continue;
+    const StateId rest = AfterLiteral(thread.node, thread.options.progress, option, thread.rest);
     next.Add(TextFrom(option.literal, table_.nodes[option.literal].low + child->depth, rest));
   }
-  if (HasAvailable(thread.node, thread.b, whole, child->end)) {
-    thread.a = child - choice.prefixes.data();
+  if (HasAvailable(thread.node, thread.options.progress, whole, child->end)) {
+    thread.options.prefix = child - choice.prefixes.data();
     next.Add(Intern(thread));
   }
 }

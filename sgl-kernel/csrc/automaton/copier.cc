@@ -16,7 +16,8 @@ StateId StateCopier::Copy(StateId root) {
       return has_all ? std::optional(to_.Union(stacks)) : std::nullopt;
     }
     if (!copy_of(cell.rest)) return std::nullopt;
-    if (cell.frame == Frame::kBoth && !(copy_of(cell.a) && copy_of(cell.b))) return std::nullopt;
+    if (cell.frame == Frame::kBoth && !(copy_of(cell.both.left) && copy_of(cell.both.right)))
+      return std::nullopt;
     CopyData(cell);
     return to_.Intern(cell);
   });
@@ -25,7 +26,8 @@ StateId StateCopier::Copy(StateId root) {
 void StateCopier::CopyData(Cell& cell) {
   JsonValues& values = to_.values_;
   if (cell.frame == Frame::kLexeme) {
-    cell.a = CopyInLexeme(from_.LexemeOf(cell.node), to_.LexemeOf(cell.node), cell.a);
+    cell.lexeme.state =
+        CopyInLexeme(from_.LexemeOf(cell.node), to_.LexemeOf(cell.node), cell.lexeme.state);
   } else if (cell.frame == Frame::kUnique) {
     UniqueItem item = from_.UniqueItemOf(cell);
     item.state = CopyInLexeme(from_.LexemeOf(cell, item), to_.LexemeOf(cell, item), item.state);
@@ -34,13 +36,14 @@ void StateCopier::CopyData(Cell& cell) {
     if (item.text != UniqueItem::kForgotten) {
       item.text = values.CopyText(from_.values_, item.text, texts_);
     }
-    cell.a = to_.records_.Add(item);
+    cell.options.unique_item = to_.records_.Add(item);
   }
   const bool has_progress = cell.frame == Frame::kItem || cell.frame == Frame::kNext ||
                             cell.frame == Frame::kUnique || cell.frame == Frame::kPrefix;
-  if (has_progress && cell.b != 0) {
-    const int32_t used = values.CopySet(from_.values_, from_.UsedValues(cell.b), sets_);
-    cell.b = to_.WithUsedValues(from_, cell.b, used);
+  if (has_progress && cell.options.progress != 0) {
+    const int32_t used =
+        values.CopySet(from_.values_, from_.UsedValues(cell.options.progress), sets_);
+    cell.options.progress = to_.WithUsedValues(from_, cell.options.progress, used);
   }
 }
 

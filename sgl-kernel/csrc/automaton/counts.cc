@@ -14,7 +14,7 @@ int32_t PowerOfTwoBelow(int32_t count) { return 1 << (31 - __builtin_clz(count))
 }  // namespace
 
 void Automaton::Recount(Cell& repeat, Counts how, int32_t reach) const {
-  int32_t &low = repeat.a, &high = repeat.b;
+  auto& [low, high] = repeat.rounds;
   if (how == Counts::kSame) {
     if (low > reach) low = kEndless;
     if (high > reach) high = kNoBound;
@@ -50,8 +50,8 @@ StateId Automaton::WithCounts(StateId id, Counts how, int32_t reach, int depth) 
     if (cell.frame == Frame::kRepeat) {
       Recount(cell, how, reach);
     } else if (cell.frame == Frame::kBoth) {
-      cell.a = WithCounts(cell.a, how, reach, depth + 1);
-      cell.b = WithCounts(cell.b, how, reach, depth + 1);
+      cell.both.left = WithCounts(cell.both.left, how, reach, depth + 1);
+      cell.both.right = WithCounts(cell.both.right, how, reach, depth + 1);
     }
     stack = Intern(cell);
   }
@@ -75,11 +75,12 @@ int32_t Automaton::LeastCountKey(StateId id, NodeId repeat, int depth) {
     const Cell cell = CellOf(stack);
     if (stack != kEnd) include(LeastCountKey(cell.rest, repeat, depth + 1));
     if (cell.frame == Frame::kBoth) {
-      include(LeastCountKey(cell.a, repeat, depth + 1));
-      include(LeastCountKey(cell.b, repeat, depth + 1));
+      include(LeastCountKey(cell.both.left, repeat, depth + 1));
+      include(LeastCountKey(cell.both.right, repeat, depth + 1));
     } else if (cell.frame == Frame::kRepeat && cell.node == repeat) {
-      const bool counts = std::max(cell.a, cell.b) < kFar && (cell.a > 0 || cell.b != kNoBound);
-      include(!counts ? kNoCommonCount : cell.a > 0 ? 2 * cell.a + 1 : 2 * cell.b);
+      const auto [low, high] = cell.rounds;
+      const bool counts = std::max(low, high) < kFar && (low > 0 || high != kNoBound);
+      include(!counts ? kNoCommonCount : low > 0 ? 2 * low + 1 : 2 * high);
     }
   }
   return Remember(Known::kLeastCount, id, 0, least);
@@ -100,11 +101,11 @@ StateId Automaton::AddRounds(StateId id, NodeId repeat, int32_t rounds, int dept
     Cell cell = CellOf(stack);
     cell.rest = AddRounds(cell.rest, repeat, rounds, depth + 1);
     if (cell.frame == Frame::kBoth) {
-      cell.a = AddRounds(cell.a, repeat, rounds, depth + 1);
-      cell.b = AddRounds(cell.b, repeat, rounds, depth + 1);
+      cell.both.left = AddRounds(cell.both.left, repeat, rounds, depth + 1);
+      cell.both.right = AddRounds(cell.both.right, repeat, rounds, depth + 1);
     } else if (cell.frame == Frame::kRepeat && cell.node == repeat) {
-      if (cell.a > 0) cell.a += rounds;
-      if (cell.b != kNoBound) cell.b += rounds;
+      if (cell.rounds.low > 0) cell.rounds.low += rounds;
+      if (cell.rounds.high != kNoBound) cell.rounds.high += rounds;
     }
     stack = Intern(cell);
   }

@@ -8,33 +8,36 @@ int32_t Automaton::FrameDistance(Cell cell) {
   const Node& node = table_.nodes[cell.node];
   switch (cell.frame) {
     case Frame::kRepeat:
-      return RepeatLength(table_.nodes[node.first].shortest, cell.a);
+      return RepeatLength(table_.nodes[node.first].shortest, cell.rounds.low);
     case Frame::kClimb:
-      return ClimbDistance(cell.node, cell.a);
+      return ClimbDistance(cell.node, cell.climb.from);
     case Frame::kItem:
-      return NearestOption(cell.node, cell.b, 0, table_.ChoiceOf(cell.node).options.size())
+      return NearestOption(cell.node, cell.options.progress, 0,
+                           table_.ChoiceOf(cell.node).options.size())
           .distance;
     case Frame::kNext:
-      return DistanceAfter(cell.node, cell.b, nullptr);
+      return DistanceAfter(cell.node, cell.options.progress, nullptr);
     case Frame::kText:
-      return node.high - cell.a;
+      return node.high - cell.text.offset;
     case Frame::kPartial:
-      return cell.b;
+      return cell.partial.missing;
     case Frame::kPrefix: {
-      const Prefix& prefix = table_.ChoiceOf(cell.node).prefixes[cell.a];
-      const int32_t whole = NearestOption(cell.node, cell.b, prefix.longer, prefix.end).distance;
+      const Prefix& prefix = table_.ChoiceOf(cell.node).prefixes[cell.options.prefix];
+      const int32_t whole =
+          NearestOption(cell.node, cell.options.progress, prefix.longer, prefix.end).distance;
       return whole >= kFar ? whole : whole - prefix.depth;
     }
     case Frame::kLexeme:
-      return LexemeOf(cell.node).automaton.ExactDistance(cell.a);
+      return LexemeOf(cell.node).automaton.ExactDistance(cell.lexeme.state);
     case Frame::kBoth:
-      return std::max(Distance(cell.a), Distance(cell.b));
+      return std::max(Distance(cell.both.left), Distance(cell.both.right));
     case Frame::kUnique: {
       const UniqueItem item = UniqueItemOf(cell);
       const Option& option = table_.ChoiceOf(cell.node).options[item.option];
       const int32_t value = LexemeOf(cell, item).automaton.ExactDistance(item.state);
       const int32_t rest = table_.nodes[table_.nodes[option.node].second].shortest;
-      return AddLengths(AddLengths(value, rest), DistanceAfter(cell.node, cell.b, &option));
+      return AddLengths(AddLengths(value, rest),
+                        DistanceAfter(cell.node, cell.options.progress, &option));
     }
     default:
       return node.shortest;

@@ -16,7 +16,7 @@ uint32_t Hex(std::string_view digits) {
   return value;
 }
 
-std::string Utf8(uint32_t point) {
+std::string EncodeUtf8(uint32_t point) {
   const int trailing = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
   std::string bytes(1, (trailing ? 0xFF80 >> trailing : 0) | point >> 6 * trailing);
   for (int i = trailing - 1; i >= 0; --i) bytes += static_cast<char>(0x80 | (point >> 6 * i & 63));
@@ -60,9 +60,9 @@ std::optional<std::string> DecodeEscape(std::string_view escape) {
   }
   if (escape.size() < 6) return std::nullopt;
   const uint32_t first = Hex(escape.substr(2, 4));
-  if (first < 0xD800 || first > 0xDBFF) return Utf8(first);
+  if (first < 0xD800 || first > 0xDBFF) return EncodeUtf8(first);
   if (escape.size() < 12) return std::nullopt;
-  return Utf8(0x10000 + ((first & 0x3FF) << 10 | (Hex(escape.substr(8, 4)) & 0x3FF)));
+  return EncodeUtf8(0x10000 + ((first & 0x3FF) << 10 | (Hex(escape.substr(8, 4)) & 0x3FF)));
 }
 
 std::string CanonicalValue(std::string_view spelling) {

@@ -87,7 +87,7 @@ const Automaton::Binding& Automaton::BindLexeme(NodeId id) {
 
 StateId Automaton::InLexeme(Cell frame, StateId state) {
   if (state <= kEnd) return state == kDead ? kDead : frame.rest;
-  frame.a = state;
+  frame.lexeme.state = state;
   Lexeme& lexeme = LexemeOf(frame.node);
   const BankedRepeat& repeat = lexeme.banked;
   if (repeat.node == kNoNode) return Intern(frame);
@@ -95,9 +95,10 @@ StateId Automaton::InLexeme(Cell frame, StateId state) {
   // A minimum is part of a state's distance, so it stays there where distances are measured.
   const bool may_bank =
       least.rounds > 0 && !(least.is_minimum && (measures_ || repeat.is_intersected));
-  const int32_t banked = may_bank ? std::max(least.rounds + frame.b - repeat.window, 0) : 0;
-  frame.a = lexeme.automaton.AddRounds(state, repeat.node, frame.b - banked);
-  frame.b = banked;
+  const int32_t banked =
+      may_bank ? std::max(least.rounds + frame.lexeme.banked - repeat.window, 0) : 0;
+  frame.lexeme.state = lexeme.automaton.AddRounds(state, repeat.node, frame.lexeme.banked - banked);
+  frame.lexeme.banked = banked;
   return Intern(frame);
 }
 
@@ -105,7 +106,7 @@ StateId Automaton::RunLexeme(StateId id, std::string_view& bytes) {
   const Cell cell = CellOf(id);
   Lexeme& lexeme = LexemeOf(cell.node);
   Automaton& inner = lexeme.automaton;
-  StateId state = cell.a;
+  StateId state = cell.lexeme.state;
   const size_t stop = bytes.size() - std::min<size_t>(bytes.size(), lexeme.reach);
   for (; bytes.size() > stop && state > kEnd; bytes.remove_prefix(1)) {
     const uint8_t byte = bytes.front();
@@ -116,7 +117,7 @@ StateId Automaton::RunLexeme(StateId id, std::string_view& bytes) {
     }
     state = inner.Step(state, byte);
   }
-  return state == cell.a ? id : InLexeme(cell, state);
+  return state == cell.lexeme.state ? id : InLexeme(cell, state);
 }
 
 bool Automaton::Uses(const Lexeme& lexeme) const {

@@ -40,16 +40,19 @@ class Frontier {
 }  // namespace
 
 StateId Automaton::StepBoth(Cell thread, int byte) {
-  if ((thread.a = Step(thread.a, byte)) == kDead) return kDead;
-  if ((thread.b = Step(thread.b, byte)) == kDead) return kDead;
-  const StateId alone = Intern({Frame::kBoth, thread.node, thread.a, thread.b, kEnd});
+  if ((thread.both.left = Step(thread.both.left, byte)) == kDead) return kDead;
+  if ((thread.both.right = Step(thread.both.right, byte)) == kDead) return kDead;
+  const StateId alone =
+      Intern({thread.node, Cell::Both{thread.both.left, thread.both.right}, kEnd});
   return CanFinish(alone) ? Intern(thread) : kDead;
 }
 
 // 1 if the intersection is known to have an ending, 0 if it is known to have none, or else -1.
 int32_t Automaton::KnownToFinish(StateId both) {
   const Cell cell = CellOf(both);
-  if (Distance(both) == 0 && Open(cell.a).is_accepting && Open(cell.b).is_accepting) return 1;
+  if (Distance(both) == 0 && Open(cell.both.left).is_accepting &&
+      Open(cell.both.right).is_accepting)
+    return 1;
   return Recall(Known::kFinishes, both);
 }
 
@@ -57,7 +60,7 @@ int32_t Automaton::KnownToFinish(StateId both) {
 int64_t Automaton::SumOfDistances(StateId id) {
   const Cell cell = CellOf(id);
   if (cell.frame != Frame::kBoth) return Distance(id);
-  return SumOfDistances(cell.a) + SumOfDistances(cell.b) + Distance(cell.rest);
+  return SumOfDistances(cell.both.left) + SumOfDistances(cell.both.right) + Distance(cell.rest);
 }
 
 // Takes the first byte that brings the ends nearer, again and again. Different states take the
@@ -68,14 +71,14 @@ bool Automaton::DiveFinishes(StateId start) {
   for (StateId id = start; id != kDead && (known = KnownToFinish(id)) < 0;) {
     path.Add(id);
     const Cell cell = CellOf(std::exchange(id, kDead));
-    const int64_t distance = SumOfDistances(cell.a) + SumOfDistances(cell.b);
-    ByteSet bytes = Open(cell.a).first & Open(cell.b).first;
+    const int64_t distance = SumOfDistances(cell.both.left) + SumOfDistances(cell.both.right);
+    ByteSet bytes = Open(cell.both.left).first & Open(cell.both.right).first;
     for (int byte = bytes.Next(0); byte < 256 && id == kDead; byte = bytes.Next(byte)) {
-      const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
+      const StateId left = Step(cell.both.left, byte), right = Step(cell.both.right, byte);
       if (SumOfDistances(left) + SumOfDistances(right) < distance) {
-        id = Intern({Frame::kBoth, cell.node, left, right, kEnd});
+        id = Intern({cell.node, Cell::Both{left, right}, kEnd});
       } else {
-        bytes &= ~(Alike(cell.a, byte) & Alike(cell.b, byte));
+        bytes &= ~(Alike(cell.both.left, byte) & Alike(cell.both.right, byte));
       }
     }
   }
@@ -106,12 +109,12 @@ std::optional<bool> Automaton::Search(StateId start, bool skips_dead_ends) {
     }
     const StateId id = frontier.Pop();
     const Cell cell = CellOf(id);
-    ByteSet bytes = Open(cell.a).first & Open(cell.b).first;
+    ByteSet bytes = Open(cell.both.left).first & Open(cell.both.right).first;
     for (int byte = bytes.Next(0); byte < 256; byte = bytes.Next(byte)) {
-      bytes &= ~(Alike(cell.a, byte) & Alike(cell.b, byte));
-      const StateId left = Step(cell.a, byte), right = Step(cell.b, byte);
+      bytes &= ~(Alike(cell.both.left, byte) & Alike(cell.both.right, byte));
+      const StateId left = Step(cell.both.left, byte), right = Step(cell.both.right, byte);
       if (left == kDead || right == kDead) continue;
-      const StateId next = Intern({Frame::kBoth, cell.node, left, right, kEnd});
+      const StateId next = Intern({cell.node, Cell::Both{left, right}, kEnd});
       const int32_t known = KnownToFinish(next);
       if (known > 0) {
         for (StateId on = id; on != kDead; on = frontier.ways[on].from) {

@@ -1,15 +1,8 @@
 // Interning stacks, and merging sets of them.
-#include <tuple>
-
 #include "automaton/automaton.h"
 #include "automaton/lexeme.h"
 
 namespace grammar_guard {
-namespace {
-
-auto FrameOf(Cell cell) { return std::tuple(Frame{cell.frame}, NodeId{cell.node}, cell.a, cell.b); }
-
-}  // namespace
 
 Automaton::Automaton(const Table& table, Meter& meter, Lexemes* lexemes, bool measures)
     : table_(table),
@@ -32,19 +25,22 @@ StateId Automaton::Intern(Cell cell) {
   usage_.Spend(1);
   const uint64_t head = uint64_t{uint32_t(cell.node << 8 | uint8_t(cell.frame))} << 32;
   const uint64_t hash =
-      Mix(Mix(head | uint32_t(cell.rest), 0), uint64_t{uint32_t(cell.a)} << 32 | uint32_t(cell.b));
+      Mix(Mix(head | uint32_t(cell.rest), 0),
+          uint64_t{uint32_t(cell.words.first)} << 32 | uint32_t(cell.words.second));
   int32_t& number = numbers_.Find(hash, [&](StateId other) {
     const Cell& known = cells_[other].cell;
-    return known.rest == cell.rest && FrameOf(known) == FrameOf(cell);
+    return known.rest == cell.rest && known.Key() == cell.Key();
   });
   if (number != 0) return number;
   int32_t distance = 0;
   if (measures_) {  // This interns no cell, so `number` stays in place.
-    distance = cell.frame == Frame::kEither ? std::min(Distance(cell.a), Distance(cell.rest))
-                                            : AddLengths(FrameDistance(cell), Distance(cell.rest));
+    distance = cell.frame == Frame::kEither
+                   ? std::min(Distance(cell.either.other), Distance(cell.rest))
+                   : AddLengths(FrameDistance(cell), Distance(cell.rest));
   }
   if (cells_.size() == cells_.capacity()) meter_.Add(cells_.size() * sizeof(Entry));
   cells_.push_back({cell, nullptr, distance, 0});
+  if (table_.has_caps) NoteDeadline(cell);
   return number = cells_.size() - 1;
 }
 
@@ -52,15 +48,16 @@ StateId Automaton::Push(NodeId id, StateId rest) {
   if (id == kNoNode) return rest;
   const Node& node = table_.nodes[id];
   if (node.shortest == kNever) return kDead;
-  if (node.is_lexeme) return Intern({Frame::kNode, id, 0, 0, rest});
+  if (node.is_lexeme) return Intern({Frame::kNode, id, rest});
   if (node.kind == Kind::kText) return TextFrom(id, node.low, rest);
   if (node.kind == Kind::kRepeat) return Rounds(id, node.low, node.high, rest);
-  return Intern({node.kind == Kind::kChars ? Frame::kChars : Frame::kNode, id, 0, 0, rest});
+  if (node.kind == Kind::kCap) return Intern({Frame::kCap, id, rest});
+  return Intern({node.kind == Kind::kChars ? Frame::kChars : Frame::kNode, id, rest});
 }
 
 StateId Automaton::Rounds(NodeId repeat, int32_t low, int32_t high, StateId rest) {
   if (high == 0) return low == 0 ? rest : kDead;
-  return Intern({Frame::kRepeat, repeat, low, high, rest});
+  return Intern({repeat, Cell::Rounds{low, high}, rest});
 }
 
 StateId Automaton::NextRound(NodeId repeat, int32_t low, int32_t high, StateId rest) {
@@ -69,11 +66,12 @@ StateId Automaton::NextRound(NodeId repeat, int32_t low, int32_t high, StateId r
 }
 
 StateId Automaton::TextFrom(NodeId text, int32_t offset, StateId rest) {
-  return offset == table_.nodes[text].high ? rest : Intern({Frame::kText, text, offset, 0, rest});
+  return offset == table_.nodes[text].high ? rest : Intern({text, Cell::Text{offset}, rest});
 }
 
 void Automaton::AppendStacks(StateId id, States& stacks) const {
-  for (; CellOf(id).frame == Frame::kEither; id = CellOf(id).rest) stacks.Add(CellOf(id).a);
+  for (; CellOf(id).frame == Frame::kEither; id = CellOf(id).rest)
+    stacks.Add(CellOf(id).either.other);
   if (id != kDead) stacks.Add(id);
 }
 
@@ -98,13 +96,12 @@ StateId Automaton::Union(States& states, int depth) {
   States stacks;
   for (const StateId state : states) AppendStacks(state, stacks);
   usage_.Spend(stacks.size());
-  std::sort(stacks.begin(), stacks.end(), [&](StateId left, StateId right) {
-    return FrameOf(CellOf(left)) < FrameOf(CellOf(right));
-  });
+  std::sort(stacks.begin(), stacks.end(),
+            [&](StateId left, StateId right) { return CellOf(left).Key() < CellOf(right).Key(); });
   size_t kept = 0;
   for (size_t begin = 0, end; begin < stacks.size(); begin = end) {
     Cell cell = CellOf(stacks[begin]);
-    for (end = begin + 1; end < stacks.size() && FrameOf(CellOf(stacks[end])) == FrameOf(cell);) {
+    for (end = begin + 1; end < stacks.size() && CellOf(stacks[end]).Key() == cell.Key();) {
       cell.rest = Union(cell.rest, CellOf(stacks[end++]).rest, depth + 1);
     }
     stacks[kept++] = cell.rest == CellOf(stacks[begin]).rest ? stacks[begin] : Intern(cell);
@@ -112,7 +109,7 @@ StateId Automaton::Union(States& states, int depth) {
   stacks.Truncate(kept);
   JoinCounts(stacks);
   StateId set = stacks.Pop();
-  while (!stacks.empty()) set = Intern({Frame::kEither, 0, stacks.Pop(), 0, set});
+  while (!stacks.empty()) set = Intern({Cell::Either{stacks.Pop()}, set});
   return set;
 }
 
@@ -123,10 +120,11 @@ void Automaton::JoinCounts(States& stacks) {
     const Cell last = CellOf(stacks[kept - 1]), cell = CellOf(stacks[i]);
     if (cell.frame == Frame::kRepeat && last.frame == cell.frame && last.node == cell.node &&
         last.rest == cell.rest &&
-        (last.b == kNoBound || cell.a - 1 <= last.b || cell.a == last.a)) {
-      const bool is_open = last.b == kNoBound || cell.b == kNoBound;
-      const int32_t high = is_open ? kNoBound : std::max(last.b, cell.b);
-      stacks[kept - 1] = Rounds(cell.node, last.a, high, cell.rest);
+        (last.rounds.high == kNoBound || cell.rounds.low - 1 <= last.rounds.high ||
+         cell.rounds.low == last.rounds.low)) {
+      const bool is_open = last.rounds.high == kNoBound || cell.rounds.high == kNoBound;
+      const int32_t high = is_open ? kNoBound : std::max(last.rounds.high, cell.rounds.high);
+      stacks[kept - 1] = Rounds(cell.node, last.rounds.low, high, cell.rest);
     } else {
       stacks[kept++] = stacks[i];
     }

@@ -10,9 +10,9 @@ StateId Automaton::Step(StateId id, std::string_view bytes, bool may_split) {
     const Cell cell = CellOf(id);
     const size_t left = bytes.size();
     if (cell.frame == Frame::kText) {
-      const size_t count = std::min<size_t>(table_.nodes[cell.node].high - cell.a, left);
-      if (std::memcmp(&table_.text[cell.a], bytes.data(), count) != 0) return kDead;
-      id = TextFrom(cell.node, cell.a + count, cell.rest);
+      const size_t count = std::min<size_t>(table_.nodes[cell.node].high - cell.text.offset, left);
+      if (std::memcmp(&table_.text[cell.text.offset], bytes.data(), count) != 0) return kDead;
+      id = TextFrom(cell.node, cell.text.offset + count, cell.rest);
       bytes.remove_prefix(count);
     } else if (cell.frame == Frame::kLexeme) {
       id = RunLexeme(id, bytes);
@@ -40,7 +40,7 @@ StateId Automaton::Step(StateId id, std::string_view bytes, bool may_split) {
 bool Automaton::IsInsideValues(StateId id) const {
   bool are_lexemes = true;
   for (; CellOf(id).frame == Frame::kEither; id = CellOf(id).rest) {
-    are_lexemes &= CellOf(CellOf(id).a).frame == Frame::kLexeme;
+    are_lexemes &= CellOf(CellOf(id).either.other).frame == Frame::kLexeme;
   }
   return CellOf(id).frame == Frame::kUnique || (are_lexemes && CellOf(id).frame == Frame::kLexeme);
 }
@@ -86,13 +86,13 @@ void Automaton::StepThread(Cell thread, int byte, States& next) {
   const auto after = [&](PartialCharacter partial) {
     if (partial.missing == 0) return thread.rest;
     const NodeId owner = partial.bits == PartialCharacter::kAnyEnding ? 0 : NodeId{thread.node};
-    return Intern({Frame::kPartial, owner, partial.bits, partial.missing, thread.rest});
+    return Intern({owner, partial, thread.rest});
   };
   StateId target = kDead;
   switch (thread.frame) {
     case Frame::kText:
-      if (static_cast<uint8_t>(table_.text[thread.a]) != byte) return;
-      target = TextFrom(thread.node, thread.a + 1, thread.rest);
+      if (static_cast<uint8_t>(table_.text[thread.text.offset]) != byte) return;
+      target = TextFrom(thread.node, thread.text.offset + 1, thread.rest);
       break;
     case Frame::kChars:
       if (!table_.classes[node.index].first().Has(byte)) return;
@@ -100,14 +100,14 @@ void Automaton::StepThread(Cell thread, int byte, States& next) {
       break;
     case Frame::kPartial:
       if (!FirstBytes(thread).Has(byte)) return;
-      target = thread.a == PartialCharacter::kAnyEnding
-                   ? after({thread.a, thread.b - 1})
-                   : after(table_.classes[node.index].Extend({thread.a, thread.b}, byte));
+      target = thread.partial.bits == PartialCharacter::kAnyEnding
+                   ? after({thread.partial.bits, thread.partial.missing - 1})
+                   : after(table_.classes[node.index].Extend(thread.partial, byte));
       break;
     case Frame::kPrefix:
       return StepPrefix(thread, byte, next);
     case Frame::kLexeme:
-      target = InLexeme(thread, LexemeOf(thread.node).automaton.Step(thread.a, byte));
+      target = InLexeme(thread, LexemeOf(thread.node).automaton.Step(thread.lexeme.state, byte));
       break;
     case Frame::kBoth:
       target = StepBoth(thread, byte);
@@ -130,15 +130,16 @@ ByteSet Automaton::Alike(StateId id, int byte) {
     const Cell thread = CellOf(each);
     const Node& node = table_.nodes[thread.node];
     if (thread.frame == Frame::kLexeme) {
-      alike &= LexemeOf(thread.node).automaton.Alike(thread.a, byte);
+      alike &= LexemeOf(thread.node).automaton.Alike(thread.lexeme.state, byte);
     } else if (thread.frame == Frame::kBoth) {
-      alike &= Alike(thread.a, byte) & Alike(thread.b, byte);
+      alike &= Alike(thread.both.left, byte) & Alike(thread.both.right, byte);
     } else if (const ByteSet first = FirstBytes(thread); !first.Has(byte)) {
       alike &= ~first;
     } else if (thread.frame == Frame::kChars) {
       alike &= table_.classes[node.index].Alike(byte);
     } else if (thread.frame == Frame::kPartial &&
-               (thread.a == PartialCharacter::kAnyEnding || thread.b == 1)) {
+               (thread.partial.bits == PartialCharacter::kAnyEnding ||
+                thread.partial.missing == 1)) {
       alike &= first;
     } else if (thread.frame != Frame::kUnique) {
       return ByteSet::Of(byte);

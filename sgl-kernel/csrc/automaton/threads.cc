@@ -56,33 +56,37 @@ class Automaton::Expansion {
   bool VisitTop(StateId id, Cell cell) {
     switch (cell.frame) {
       case Frame::kEither:
-        stacks_.Add(cell.a);
+        stacks_.Add(cell.either.other);
+        return true;
+      case Frame::kCap:
         return true;
       case Frame::kNode:
         Begin(cell.node, cell.rest);
         return nodes_[cell.node].IsNullable();
       case Frame::kRepeat:
-        Begin(nodes_[cell.node].first, self_.NextRound(cell.node, cell.a, cell.b, cell.rest));
-        return cell.a == 0;
+        Begin(nodes_[cell.node].first,
+              self_.NextRound(cell.node, cell.rounds.low, cell.rounds.high, cell.rest));
+        return cell.rounds.low == 0;
       case Frame::kClimb:
         Climb(cell);
-        return cell.a == cell.node;
+        return cell.climb.from == cell.node;
       case Frame::kItem:
-        BeginItems(cell.node, cell.b, cell.rest);
+        BeginItems(cell.node, cell.options.progress, cell.rest);
         return false;
       case Frame::kNext:
-        if (self_.HasAvailable(cell.node, cell.b, 0, Options(cell.node).size())) {
-          const StateId item = self_.Intern({Frame::kItem, cell.node, 0, cell.b, cell.rest});
+        if (self_.HasAvailable(cell.node, cell.options.progress, 0, Options(cell.node).size())) {
+          const StateId item =
+              self_.Intern({Frame::kItem, cell.node, cell.options.progress, cell.rest});
           Begin(nodes_[cell.node].first, item);
           if (nodes_[nodes_[cell.node].first].IsNullable()) stacks_.Add(item);
         }
-        return self_.MayClose(cell.node, cell.b);
+        return self_.MayClose(cell.node, cell.options.progress);
       case Frame::kLexeme:
         threads.Add(id);
-        return self_.LexemeOf(cell.node).automaton.Open(cell.a).is_accepting;
+        return self_.LexemeOf(cell.node).automaton.Open(cell.lexeme.state).is_accepting;
       case Frame::kBoth:
         threads.Add(id);
-        return self_.Open(cell.a).is_accepting && self_.Open(cell.b).is_accepting;
+        return self_.Open(cell.both.left).is_accepting && self_.Open(cell.both.right).is_accepting;
       case Frame::kUnique: {
         threads.Add(id);
         // A string ends at its quote, but a bare value only with the byte after it.
@@ -99,11 +103,11 @@ class Automaton::Expansion {
 
   void Begin(NodeId id, StateId rest) {
     const Node& node = nodes_[id];
-    if (node.shortest == kNever || rest == kDead) return;
+    if (node.shortest == kNever || node.kind == Kind::kCap || rest == kDead) return;
     if (node.is_lexeme) {
-      threads.Add(self_.Intern({Frame::kLexeme, id, self_.BindLexeme(id).start, 0, rest}));
+      threads.Add(self_.Intern({id, Cell::InLexeme{self_.BindLexeme(id).start, 0}, rest}));
     } else if (node.kind == Kind::kTokens) {
-      threads.Add(self_.Intern({Frame::kTokens, id, 0, 0, rest}));
+      threads.Add(self_.Intern({Frame::kTokens, id, rest}));
     } else if (node.kind == Kind::kChars || node.kind == Kind::kText) {
       if (!node.IsNullable()) threads.Add(self_.Push(id, rest));
     } else {
@@ -119,15 +123,16 @@ class Automaton::Expansion {
       BeginItems(id, self_.NoProgress(id), rest);
     } else if (node.kind == Kind::kBoth) {
       const StateId left = self_.Start(node.first), right = self_.Start(node.second);
-      threads.Add(self_.Intern({Frame::kBoth, id, left, right, rest}));
+      threads.Add(self_.Intern({id, Cell::Both{left, right}, rest}));
     } else if (node.cycle < 0) {
       BeginParts(id, rest);
     } else {
       // Left recursion is parsed from the bottom up. The text starts in some node of the cycle,
       // with a part from outside it. A kClimb frame then leads up from that node to this one.
       rest = WithoutClimbsFrom(id, rest);
+      if (self_.table_.CapOf(node)) rest = self_.Push(node.second, rest);  // It counts from here.
       for (const NodeId member : self_.table_.cycles[node.cycle]) {
-        BeginParts(member, self_.Intern({Frame::kClimb, id, member, 0, rest}));
+        BeginParts(member, self_.Intern({id, Cell::Climb{member}, rest}));
       }
     }
   }
@@ -140,7 +145,7 @@ class Automaton::Expansion {
     self_.AppendStacks(rest, stacks);
     for (StateId& stack : stacks) {
       const Cell cell = self_.CellOf(stack);
-      if (cell.frame == Frame::kClimb && cell.node == goal && IsAsGoodAs(cell.a, goal)) {
+      if (cell.frame == Frame::kClimb && cell.node == goal && IsAsGoodAs(cell.climb.from, goal)) {
         stack = cell.rest;
       }
     }
@@ -163,7 +168,7 @@ class Automaton::Expansion {
   void BeginParts(NodeId id, StateId rest) {
     const Node& node = nodes_[id];
     if (node.kind == Kind::kChoice && self_.table_.ChoiceOf(id).literals > 0) {
-      threads.Add(self_.Intern({Frame::kPrefix, id, 0, 0, rest}));
+      threads.Add(self_.Intern({Frame::kPrefix, id, 0, rest}));
     }
     ForEachLeading(id, [&](NodeId part, auto after) {
       if (node.cycle < 0 || nodes_[part].cycle != node.cycle) Begin(part, after(rest));
@@ -174,8 +179,8 @@ class Automaton::Expansion {
     for (const NodeId parent : self_.table_.cycles[nodes_[cell.node].cycle]) {
       self_.usage_.Spend(1);
       ForEachLeading(parent, [&](NodeId part, auto after) {
-        if (part != cell.a) return;
-        stacks_.Add(after(self_.Intern({Frame::kClimb, cell.node, parent, 0, cell.rest})));
+        if (part != cell.climb.from) return;
+        stacks_.Add(after(self_.Intern({cell.node, Cell::Climb{parent}, cell.rest})));
       });
     }
   }
@@ -203,14 +208,15 @@ class Automaton::Expansion {
   void BeginItems(NodeId members, int32_t progress, StateId rest) {
     const Choice& choice = self_.table_.ChoiceOf(members);
     if (self_.HasAvailable(members, progress, 0, choice.literals)) {
-      threads.Add(self_.Intern({Frame::kPrefix, members, 0, progress, rest}));
+      threads.Add(self_.Intern({Frame::kPrefix, members, progress, rest}));
     }
     for (size_t i = choice.literals; i < choice.options.size(); ++i) {
       const Option& item = choice.options[i];
       if (!self_.IsAvailable(members, progress, item)) continue;
       if (nodes_[item.node].kind == Kind::kUnique) {
-        const int32_t start = self_.records_.Add(self_.NewUniqueItem(members, item));
-        threads.Add(self_.Intern({Frame::kUnique, members, start, progress, rest}));
+        Cell unique(Frame::kUnique, members, progress, rest);
+        unique.options.unique_item = self_.records_.Add(self_.NewUniqueItem(members, item));
+        threads.Add(self_.Intern(unique));
       } else {
         Begin(item.node, self_.AfterItem(members, progress, item, rest));
       }
@@ -256,25 +262,26 @@ ByteSet Automaton::FirstBytes(Cell thread) {
   const Node& node = table_.nodes[thread.node];
   switch (thread.frame) {
     case Frame::kText:
-      return ByteSet::Of(static_cast<uint8_t>(table_.text[thread.a]));
+      return ByteSet::Of(static_cast<uint8_t>(table_.text[thread.text.offset]));
     case Frame::kChars:
       return table_.classes[node.index].first();
     case Frame::kPartial:
-      if (thread.a == PartialCharacter::kAnyEnding) return Characters::Continuations();
-      return table_.classes[node.index].NextBytes({thread.a, thread.b});
+      if (thread.partial.bits == PartialCharacter::kAnyEnding) return Characters::Continuations();
+      return table_.classes[node.index].NextBytes(thread.partial);
     case Frame::kPrefix: {
       const std::vector<Prefix>& prefixes = table_.choices[node.index].prefixes;
       ByteSet bytes;
-      for (int32_t i = 0; i < prefixes[thread.a].children; ++i) {
-        const Prefix& child = prefixes[prefixes[thread.a].child + i];
-        if (HasAvailable(thread.node, thread.b, child.begin, child.end)) bytes.Add(child.byte);
+      for (int32_t i = 0; i < prefixes[thread.options.prefix].children; ++i) {
+        const Prefix& child = prefixes[prefixes[thread.options.prefix].child + i];
+        if (HasAvailable(thread.node, thread.options.progress, child.begin, child.end))
+          bytes.Add(child.byte);
       }
       return bytes;
     }
     case Frame::kLexeme:
-      return LexemeOf(thread.node).automaton.Open(thread.a).first;
+      return LexemeOf(thread.node).automaton.Open(thread.lexeme.state).first;
     case Frame::kBoth:
-      return Open(thread.a).first & Open(thread.b).first;
+      return Open(thread.both.left).first & Open(thread.both.right).first;
     case Frame::kUnique: {
       const UniqueItem item = UniqueItemOf(thread);
       return LexemeOf(thread, item).automaton.Open(item.state).first;

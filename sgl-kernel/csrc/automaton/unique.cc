@@ -21,7 +21,7 @@ ValueReader Automaton::ReaderOf(Cell cell) {
   const bool is_bare = item.phase == ValueReader::kBare;
   return {&LexemeOf(cell, item),
           &values_,
-          UsedValues(cell.b),
+          UsedValues(cell.options.progress),
           item.phase,
           item.state,
           item.rivals,
@@ -66,17 +66,17 @@ StateId Automaton::ReadValue(Cell thread, std::string_view& bytes) {
   item.phase = reader.phase;
   item.state = reader.state;
   item.rivals = reader.rivals;
-  thread.a = records_.Add(item);
+  thread.options.unique_item = records_.Add(item);
   return Intern(thread);
 }
 
 StateId Automaton::AfterValue(Cell cell, std::string_view spelling) {
   const Usage::Doing doing(usage_, Activity::kUniqueValues);
   const Option& option = table_.ChoiceOf(cell.node).options[UniqueItemOf(cell).option];
-  int32_t used = UsedValues(cell.b);
+  int32_t used = UsedValues(cell.options.progress);
   if (!spelling.empty()) used = values_.Insert(used, CanonicalValue(spelling));
-  const int32_t progress = ProgressAfter(cell.node, cell.b, option, used);
-  const StateId next = Intern({Frame::kNext, cell.node, 0, progress, cell.rest});
+  const int32_t progress = ProgressAfter(cell.node, cell.options.progress, option, used);
+  const StateId next = Intern({Frame::kNext, cell.node, progress, cell.rest});
   return Push(table_.nodes[option.node].second, next);
 }
 
@@ -104,7 +104,7 @@ StateId Automaton::Forget(StateId id) {
     UniqueItem item = UniqueItemOf(cell);
     if (item.phase != ValueReader::kString || !LexemeOf(cell, item).HasPlentyOfStrings()) continue;
     item.text = UniqueItem::kForgotten;
-    cell.a = records_.Add(item);
+    cell.options.unique_item = records_.Add(item);
     stack = Intern(cell);
   }
   return state.forgotten = Union(stacks);

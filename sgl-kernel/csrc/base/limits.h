@@ -18,6 +18,10 @@ constexpr bool kIsFuzzing = false;
 constexpr int64_t kWorkPerToken = kIsFuzzing ? 50'000 : 2'000'000;
 // Work that each logits row gets however busy its step is. A usual mask takes a tenth of it.
 constexpr int64_t kWorkPerRow = kIsFuzzing ? 20 : 2'000;
+// What a second of CPU time counts for, where a mask is another engine's and so has no count.
+constexpr int64_t kWorkPerSecond = 10'000'000;
+// Nodes of one request's draft tree.
+constexpr int kTreeNodes = 1'024;
 // A request's last positions, which an eviction keeps. A longer rollback replays the reply.
 constexpr unsigned kKeptPositions = kIsFuzzing ? 2 : 72;
 // Levels of recursion in merging parser stacks, about 1 MB of the stack. Past this the request

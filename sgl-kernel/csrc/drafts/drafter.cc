@@ -27,20 +27,20 @@ std::string_view Last(std::string_view text, size_t size) {
 RequestDrafter::RequestDrafter(std::shared_ptr<Drafter> drafter, const std::vector<int64_t>& prompt)
     : drafter_(std::move(drafter)), history_(TextOf(drafter_->store->tokens, prompt)) {}
 
-std::vector<Draft> RequestDrafter::Drafts(const std::vector<int64_t>& tokens, Matcher* matcher,
-                                          int count, bool as_chain) {
+std::vector<Draft> RequestDrafter::Drafts(const std::vector<int64_t>& tokens,
+                                          AutomatonAnswer* answer, int count, bool as_chain) {
   Store& store = *drafter_->store;
-  if (matcher && !grammar_) Meet(matcher->grammar());
-  const StateId state = matcher ? matcher->state() : kDead;
-  Automaton* automaton = matcher ? &matcher->grammar().automaton() : nullptr;
+  if (answer && !grammar_) Meet(answer->grammar());
+  const StateId state = answer ? answer->state() : kDead;
+  Automaton* automaton = answer ? &answer->grammar().automaton() : nullptr;
   Guesser guesser(automaton, grammar_.value_or(0), history_, drafter_->habits);
 
-  const size_t held = matcher ? matcher->tokens().size() : 0;
+  const size_t held = answer ? answer->tokens().size() : 0;
   for (size_t i = 0; i < tokens.size(); ++i) {
     const std::string_view text = TextOf(store.tokens, tokens[i]);
     // Tokens from before the grammar began, such as the thinking, have no state.
     const size_t back = tokens.size() - i;
-    cursor_.state = back <= held ? matcher->RecentState(held - back) : kDead;
+    cursor_.state = back <= held ? answer->RecentState(held - back) : kDead;
     store.usage->Allow(limits::kWorkPerDraftTree);
     guesser.Learn(cursor_, text);
     history_.Append(text);

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "drafts/search.h"
-#include "matcher/matcher.h"
+#include "matcher/automaton_answer.h"
 
 namespace grammar_guard {
 
@@ -27,9 +27,9 @@ class RequestDrafter {
  public:
   RequestDrafter(std::shared_ptr<Drafter> drafter, const std::vector<int64_t>& prompt);
 
-  // `tokens` is the output since the last call. The matcher, if there is one, holds them already;
+  // `tokens` is the output since the last call. The answer, if it is under way, holds them already;
   // it does not move. Call it as a matcher's methods are called.
-  std::vector<Draft> Drafts(const std::vector<int64_t>& tokens, Matcher* matcher, int count,
+  std::vector<Draft> Drafts(const std::vector<int64_t>& tokens, AutomatonAnswer* answer, int count,
                             bool as_chain);
 
  private:

@@ -40,10 +40,12 @@ ffi::ObjectRef DrafterFollow(const DrafterObject* self, ffi::Bytes prompt) {
 ffi::Bytes DrafterDraft(const RequestObject* self, ffi::Bytes tokens, int64_t handle, int count,
                         bool as_chain) {
   const StoreObject* store = self->store.as<StoreObject>();
-  const auto draft = [&](Matcher* matcher) {
-    return Pack(self->drafter->Drafts(Unpack<int64_t>(tokens), matcher, count, as_chain));
+  const auto draft = [&](AutomatonAnswer* answer) {
+    return Pack(self->drafter->Drafts(Unpack<int64_t>(tokens), answer, count, as_chain));
   };
-  if (handle >= 0) return WithMatcher(store, handle, [&](Matcher& own) { return draft(&own); });
+  if (handle >= 0)
+    return WithMatcher(store, handle,
+                       [&](Matcher& own) { return draft(own.AnsweringAutomaton()); });
   const std::lock_guard lock(store->store->mutex);
   return draft(nullptr);
 }

@@ -13,14 +13,14 @@ constexpr int32_t kMostOptionsRead = 512;
 void AddSortedLiterals(Automaton& automaton, Cell cell, Candidates& out) {
   const Table& table = automaton.table();
   const Choice& choice = table.ChoiceOf(cell.node);
-  const Prefix& prefix = choice.prefixes[cell.a];
+  const Prefix& prefix = choice.prefixes[cell.options.prefix];
   const auto begin = choice.options.begin() + prefix.longer;
   const auto end = begin + std::min(prefix.end - prefix.longer, kMostOptionsRead);
   automaton.usage().Spend((end - begin) / 8);
   const size_t first = out.size();
   int32_t next_in_order = INT32_MAX, last_used = -1;
   for (auto option = begin; option != end; ++option) {
-    if (automaton.IsAvailable(cell.node, cell.b, *option)) {
+    if (automaton.IsAvailable(cell.node, cell.options.progress, *option)) {
       const std::string_view rest = table.TextOf(option->literal).substr(prefix.depth);
       out.Add({rest, option->literal, option->place, option->IsNeeded(), 0});
       if (option->IsInOrder()) next_in_order = std::min(next_in_order, option->place);
@@ -47,7 +47,7 @@ void AddLiterals(Automaton& automaton, StateId state, Candidates& out) {
     const Cell cell = automaton.CellOf(thread);
     if (cell.frame == Frame::kText) {
       const std::string_view rest =
-          table.TextOf(cell.node).substr(cell.a - table.nodes[cell.node].low);
+          table.TextOf(cell.node).substr(cell.text.offset - table.nodes[cell.node].low);
       out.Add({rest, cell.node, cell.node, false, 0});
     } else if (cell.frame == Frame::kPrefix) {
       AddSortedLiterals(automaton, cell, out);

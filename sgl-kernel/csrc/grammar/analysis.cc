@@ -63,6 +63,8 @@ int32_t Shortest(const Table& table, const Node& node) {
       return of(node.first);
     case Kind::kMembers:
       return ShortestMembers(table, node);
+    case Kind::kCap:
+      return 0;
   }
   return kNever;
 }
@@ -147,7 +149,8 @@ void Table::MeasureLengths() {
   }
   for (Choice& choice : choices) {
     for (const Option& option : choice.options) {
-      choice.dearest = std::max(choice.dearest, std::min(nodes[option.node].shortest, kFar));
+      choice.max_min_length =
+          std::max(choice.max_min_length, std::min(nodes[option.node].shortest, kFar));
     }
   }
 }
@@ -167,6 +170,8 @@ void SkipRefs(Table& table) {
     skip(node.first);
     skip(node.second);
     if (node.kind == Kind::kRepeat && table.nodes[node.first].IsNullable()) node.low = 0;
+    const Node* cap = table.CapOf(node);
+    if (cap && cap->high == 0 && node.IsNullable()) node.first = node.second;  // It stays empty.
   }
   for (Choice& choice : table.choices) {
     for (Option& option : choice.options) skip(option.node);

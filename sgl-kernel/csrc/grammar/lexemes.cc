@@ -13,7 +13,7 @@ constexpr int kFewRounds = 4;
 constexpr int kManyBytes = 10;
 
 struct Traits {
-  bool is_closed = true;  // It has no recursion, no members and no token terminal.
+  bool is_closed = true;  // It has no recursion, no members, no token terminal and no cap.
   bool is_whole = true;   // It also calls no rule that is more than a character.
   bool is_broad = false;  // Many tokens can fall inside it.
   bool is_long = false;   // It holds a repeat of many rounds.
@@ -43,7 +43,7 @@ void MarkLexemes(Table& table, bool find_lexemes) {
     Node& node = table.nodes[id];
     Traits& own = traits[id];
     if (node.first >= static_cast<NodeId>(id) || node.kind == Kind::kTokens ||
-        node.kind == Kind::kMembers) {
+        node.kind == Kind::kMembers || node.kind == Kind::kCap) {
       own.is_closed = own.is_whole = false;
       continue;
     }

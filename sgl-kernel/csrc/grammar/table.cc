@@ -99,7 +99,7 @@ class Parser {
 
   NodeId Row() {
     const int32_t kind = Word();
-    Check(kind >= 0 && kind <= static_cast<int>(Kind::kUnique), "a row has an unknown kind");
+    Check(kind >= 0 && kind <= static_cast<int>(Kind::kCap), "a row has an unknown kind");
     Node node{static_cast<Kind>(kind)};
     switch (node.kind) {
       case Kind::kText:
@@ -150,6 +150,13 @@ class Parser {
         node.first = Child();
         node.second = Child();
         break;
+      case Kind::kCap: {
+        const NodeId item = Child();
+        node.high = Word();
+        Check(node.high >= 0, "a cap is bad");
+        table_.has_caps = true;
+        return Pair(Kind::kSequence, item, Add(node));
+      }
     }
     return Add(node);
   }

@@ -15,6 +15,7 @@
 //   kRef       node
 //   kMembers   separator, low, high, n, (role, node) * n, m, (offset, length) * m
 //   kUnique    value, rest              Only as an item of kMembers.
+//   kCap       node, tokens             The node, which ends as soon as it can after these tokens.
 #pragma once
 
 #include <algorithm>
@@ -52,6 +53,7 @@ enum class Kind : uint8_t {
   kRef,
   kMembers,
   kUnique,
+  kCap,  // Once loaded, an empty node with the cap in `high`, in a sequence after the capped one.
 };
 
 // When an item of kMembers may come; `Role` in grammar_guard/constraints/ir.py defines them.
@@ -101,7 +103,7 @@ struct Choice {
   std::vector<Option> options;  // The first `literals` begin with one, and are sorted by it.
   int32_t literals = 0;
   std::vector<Prefix> prefixes;  // The root comes first.
-  int32_t dearest = 0;           // The greatest `shortest` among them.
+  int32_t max_min_length = 0;    // The greatest `shortest` among them.
 
   // For kMembers.
   std::vector<std::string> taken;    // Strings that no kUnique item may be.
@@ -123,11 +125,16 @@ struct Table {
   // out, so that strings of every `maxLength` share one automaton.
   std::string Extract(NodeId lexeme) const;
 
-  // Brings `shortest` and `dearest` up to date.
+  // Brings `shortest` and `max_min_length` up to date.
   void MeasureLengths();
 
   std::string_view TextOf(NodeId id) const {
     return std::string_view(text).substr(nodes[id].low, nodes[id].high - nodes[id].low);
+  }
+  // Null unless it is the sequence of a capped node and its kCap.
+  const Node* CapOf(const Node& node) const {
+    const bool is_capped = node.kind == Kind::kSequence && nodes[node.second].kind == Kind::kCap;
+    return is_capped ? &nodes[node.second] : nullptr;
   }
   const Choice& ChoiceOf(NodeId id) const { return choices[nodes[id].index]; }
   int64_t SizeInBytes() const;
@@ -139,7 +146,7 @@ struct Table {
   std::vector<TokenSet> token_sets;
   std::vector<Choice> choices;
   std::vector<std::vector<NodeId>> cycles;
-  bool has_both = false, has_unique = false;
+  bool has_both = false, has_unique = false, has_caps = false;
   bool has_unique_items = false;  // Not only unique keys.
 };
 

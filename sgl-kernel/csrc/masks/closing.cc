@@ -124,21 +124,24 @@ Completions::Move Completions::FirstMove(StateId id, const Spellings& here, int 
   };
   switch (cell.frame) {
     case Frame::kText:
-      return {spell(table_.TextOf(cell.node).substr(cell.a - node.low)), cell.rest};
+      return {spell(table_.TextOf(cell.node).substr(cell.text.offset - node.low)), cell.rest};
+    case Frame::kCap:
+      return {here, cell.rest};
     case Frame::kTokens:
       return by_id();
     case Frame::kLexeme:
-      return in_lexeme(cell.a);
+      return in_lexeme(cell.lexeme.state);
     case Frame::kRepeat:
-      return {Rounds(node.first, cell.a, here, depth), cell.rest};
+      return {Rounds(node.first, cell.rounds.low, here, depth), cell.rest};
     case Frame::kItem:
       return BeginItem(cell, here);
     case Frame::kNext:
       return BetweenItems(cell, here, depth);
     case Frame::kPrefix: {
-      const Prefix& prefix = table_.ChoiceOf(cell.node).prefixes[cell.a];
+      const Prefix& prefix = table_.ChoiceOf(cell.node).prefixes[cell.options.prefix];
       const Option* option =
-          automaton_.NearestOption(cell.node, cell.b, prefix.longer, prefix.end).option;
+          automaton_.NearestOption(cell.node, cell.options.progress, prefix.longer, prefix.end)
+              .option;
       if (!option) return {};
       return {spell(table_.TextOf(option->literal).substr(prefix.depth)),
               automaton_.Push(option->after, AfterItem(cell, *option))};
@@ -168,7 +171,7 @@ Completions::Move Completions::FirstMove(StateId id, const Spellings& here, int 
       return option ? Move{here, automaton_.Push(option->node, cell.rest)} : Move();
     }
     case Kind::kMembers:
-      cell.b = automaton_.NoProgress(cell.node);
+      cell.options.progress = automaton_.NoProgress(cell.node);
       return BeginItem(cell, here);
     default:
       return ByOneByte(id, here);
@@ -222,7 +225,8 @@ Spellings Completions::Rounds(NodeId body, int32_t count, Spellings spellings, i
 
 Completions::Move Completions::BeginItem(Cell members, const Spellings& here) {
   const size_t count = table_.ChoiceOf(members.node).options.size();
-  const Option* item = automaton_.NearestOption(members.node, members.b, 0, count).option;
+  const Option* item =
+      automaton_.NearestOption(members.node, members.options.progress, 0, count).option;
   if (!item) return {};
   const Node& node = table_.nodes[item->node];
   const StateId after = AfterItem(members, *item);
@@ -231,14 +235,14 @@ Completions::Move Completions::BeginItem(Cell members, const Spellings& here) {
 }
 
 Completions::Move Completions::BetweenItems(Cell members, const Spellings& here, int depth) {
-  if (automaton_.MayClose(members.node, members.b)) return {here, members.rest};
+  if (automaton_.MayClose(members.node, members.options.progress)) return {here, members.rest};
   const Node& node = table_.nodes[members.node];
   const Choice& choice = table_.ChoiceOf(members.node);
-  const Automaton::Progress progress = automaton_.ProgressOf(members.b);
+  const Automaton::Progress progress = automaton_.ProgressOf(members.options.progress);
   const bool is_wide = choice.unordered > limits::kMembersClosedTogether;
   if (!is_wide || progress.count + progress.needed < node.low) {
     members.frame = Frame::kItem;
-    members.b = automaton_.WithUsedValues(automaton_, members.b, 0);
+    members.options.progress = automaton_.WithUsedValues(automaton_, members.options.progress, 0);
     return {here, automaton_.Push(node.first, automaton_.Intern(members))};
   }
   // The same plan, without a state for each member: the first that may come next, again and again.
@@ -259,7 +263,7 @@ Completions::Move Completions::BetweenItems(Cell members, const Spellings& here,
     }
   };
   for (const Option& item : choice.options) {
-    if (item.role != Role::kRequired || automaton_.IsUsed(members.b, item)) continue;
+    if (item.role != Role::kRequired || automaton_.IsUsed(members.options.progress, item)) continue;
     add_in_order_before(&item);
     add(item);
   }
@@ -289,11 +293,12 @@ Completions::Leg Completions::LegOf(NodeId separator, const Option& item, int32_
 
 // With n values used, one of the first n + 1 is new.
 Spellings Completions::AnyNewValue(Cell members, const Option& item, const Spellings& here) {
-  const size_t wanted = automaton_.ProgressOf(members.b).unique_count + 1;
+  const size_t wanted = automaton_.ProgressOf(members.options.progress).unique_count + 1;
   NewValues& own = new_values_[&item];
   if (own.values.size() < wanted && !own.are_all) {
-    members.a = automaton_.records_.Add(automaton_.NewUniqueItem(members.node, item));
-    members.b = automaton_.NoProgress(members.node);
+    members.options.unique_item =
+        automaton_.records_.Add(automaton_.NewUniqueItem(members.node, item));
+    members.options.progress = automaton_.NoProgress(members.node);
     const size_t before = own.values.size();
     own.values = FirstNewValues(automaton_.ReaderOf(members), 2 * wanted);
     own.are_all = own.values.size() < 2 * wanted;
@@ -301,21 +306,22 @@ Spellings Completions::AnyNewValue(Cell members, const Option& item, const Spell
   }
   const size_t count = std::min(wanted, own.values.size());
   if (count <= 1) return count == 0 ? Spellings() : here.Then(trie_, own.values[0]);
-  std::vector<Spellings>& dearest = own.dearest[here.begin()->node];
-  while (dearest.size() < count) {
-    const std::string& value = own.values[dearest.size()];
+  std::vector<Spellings>& worst = own.worst[here.begin()->node];
+  while (worst.size() < count) {
+    const std::string& value = own.values[worst.size()];
     automaton_.usage().Spend(value.size());
     const Spellings next = here.Then(trie_, value);
-    dearest.push_back(dearest.empty() ? next : next.OrWorse(dearest.back()));
+    worst.push_back(worst.empty() ? next : next.OrWorse(worst.back()));
     meter_.Add(kEntryBytes);
   }
-  return dearest[count - 1];
+  return worst[count - 1];
 }
 
 StateId Completions::AfterItem(Cell members, const Option& item) {
-  if (members.b == 0) return members.rest;
-  const int32_t progress = automaton_.ProgressAfter(members.node, members.b, item, 0);
-  return automaton_.Intern({Frame::kNext, members.node, 0, progress, members.rest});
+  if (members.options.progress == 0) return members.rest;
+  const int32_t progress =
+      automaton_.ProgressAfter(members.node, members.options.progress, item, 0);
+  return automaton_.Intern({Frame::kNext, members.node, progress, members.rest});
 }
 
 }  // namespace grammar_guard

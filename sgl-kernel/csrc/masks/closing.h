@@ -6,7 +6,7 @@
 //
 // Plans are read off the table, with no state for their bytes, and a result is kept for each cell,
 // so states share the work for what is below their top frames. A value that has to be new would
-// defeat that by differing from one token to the next. It counts as the dearest that the values
+// defeat that by differing from one token to the next. It counts as the longest that the values
 // used so far could leave, so its need may be a little too high.
 #pragma once
 
@@ -62,7 +62,7 @@ class Completions {
     std::vector<std::string> values;
     bool are_all = false;
     // By trie node: the spellings from there that hold for each of the first 1, 2, 3... values.
-    std::unordered_map<int32_t, std::vector<Spellings>> dearest;
+    std::unordered_map<int32_t, std::vector<Spellings>> worst;
   };
 
   Plan& PlanOf(StateId state, int32_t node);

@@ -21,6 +21,11 @@ class MaskPool {
   // A step may ask for at most as many masks as the pool has rows.
   int32_t NumberOf(const Mask& mask);
 
+  bool Allows(int32_t number, int64_t token) const {
+    const uint32_t* row = rows_ + int64_t{number} * words_;
+    return token >= 0 && token < 32 * int64_t{words_} && row[token >> 5] >> (token & 31) & 1;
+  }
+
   // The rows that have changed since it was last asked.
   std::vector<int32_t> TakeChanged();
 

@@ -53,7 +53,7 @@ size_t Walk::CountLexemes(const State& state) {
 // False if the thread has to be walked instead.
 bool Walk::AddStored(Place place, Cell thread) {
   if (thread.frame == Frame::kLexeme) {
-    return AddStored(place, automaton_.LexemeOf(thread.node), thread.a, thread.rest);
+    return AddStored(place, automaton_.LexemeOf(thread.node), thread.lexeme.state, thread.rest);
   }
   if (thread.frame != Frame::kUnique) return false;
   const UniqueItem item = automaton_.UniqueItemOf(thread);

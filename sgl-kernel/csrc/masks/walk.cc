@@ -56,14 +56,15 @@ void Walk::VisitThread(Place place, StateId thread) {
   } else if (filter) {
     VisitChildren(place, thread, true);
   } else if (cell.frame == Frame::kText) {
-    const int32_t child = place.trie->Child(place.node, static_cast<uint8_t>(table.text[cell.a]));
+    const int32_t child =
+        place.trie->Child(place.node, static_cast<uint8_t>(table.text[cell.text.offset]));
     if (child == 0) return;
-    const int32_t left = table.nodes[cell.node].high - cell.a - 1;
-    VisitText(place.At(child), {&table.text[cell.a + 1], static_cast<size_t>(left)},
+    const int32_t left = table.nodes[cell.node].high - cell.text.offset - 1;
+    VisitText(place.At(child), {&table.text[cell.text.offset + 1], static_cast<size_t>(left)},
               [&] { return cell.rest; });
   } else if (cell.frame == Frame::kPrefix) {
     longest_after =
-        std::max(longest_after, AddLengths(distance, table.ChoiceOf(cell.node).dearest));
+        std::max(longest_after, AddLengths(distance, table.ChoiceOf(cell.node).max_min_length));
     VisitPrefix(place, cell);
   } else {
     VisitChildren(place, thread, true);
@@ -107,20 +108,24 @@ void Walk::VisitText(Place place, std::string_view text, After after) {
 void Walk::VisitPrefix(Place place, Cell cell) {
   const Table& table = automaton_.table();
   const Choice& choice = table.ChoiceOf(cell.node);
-  const Prefix& parent = choice.prefixes[cell.a];
-  for (cell.a = parent.child; cell.a < parent.child + parent.children; ++cell.a) {
-    const Prefix& prefix = choice.prefixes[cell.a];
-    if (!automaton_.HasAvailable(cell.node, cell.b, prefix.begin, prefix.end)) continue;
+  int32_t& index = cell.options.prefix;
+  const Prefix& parent = choice.prefixes[index];
+  for (index = parent.child; index < parent.child + parent.children; ++index) {
+    const Prefix& prefix = choice.prefixes[index];
+    if (!automaton_.HasAvailable(cell.node, cell.options.progress, prefix.begin, prefix.end))
+      continue;
     const Place child = place.At(place.trie->Child(place.node, prefix.byte));
     if (child.node == 0) continue;
     const int32_t whole = prefix.children == 0 ? prefix.end : prefix.longer;
     for (int32_t i = prefix.begin; i < whole; ++i) {
       const Option& option = choice.options[i];
-      if (prefix.end - prefix.begin > 1 && !automaton_.IsAvailable(cell.node, cell.b, option)) {
+      if (prefix.end - prefix.begin > 1 &&
+          !automaton_.IsAvailable(cell.node, cell.options.progress, option)) {
         continue;
       }
-      VisitText(child, table.TextOf(option.literal).substr(prefix.depth),
-                [&] { return automaton_.AfterLiteral(cell.node, cell.b, option, cell.rest); });
+      VisitText(child, table.TextOf(option.literal).substr(prefix.depth), [&] {
+        return automaton_.AfterLiteral(cell.node, cell.options.progress, option, cell.rest);
+      });
     }
     if (whole == prefix.end) continue;
     child.trie->AppendTokensAt(child.node, out_.tokens);

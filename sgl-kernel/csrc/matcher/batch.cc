@@ -1,64 +1,49 @@
 #include "matcher/batch.h"
 
-#include <ctime>
-
 #include "base/check.h"
+#include "base/clock.h"
 
 namespace grammar_guard {
 namespace {
 
-double ThreadSeconds() {
-  timespec time;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return time.tv_sec + 1e-9 * time.tv_nsec;
+// Gives each node the mask that plain decoding would give after the path to it.
+void MaskTree(Matcher& matcher, DraftTree tree, int64_t node, MaskPool& pool, int32_t* numbers,
+              SmallVector<bool, 64>& is_seen) {
+  numbers[node] = pool.NumberOf(matcher.NextTokens());
+  for (int64_t child = tree.width > 1 ? tree.first_child[node] : -1;
+       child >= 0 && child < tree.width && !std::exchange(is_seen[child], true);
+       child = tree.next_sibling[child]) {
+    if (!pool.Allows(numbers[node], tree.tokens[child])) continue;
+    const Matcher::Outcome outcome = matcher.Accept(tree.tokens[child]);
+    if (outcome == Matcher::Outcome::kTaken) MaskTree(matcher, tree, child, pool, numbers, is_seen);
+    if (outcome != Matcher::Outcome::kRejected) matcher.Rollback(1);
+  }
 }
 
-void MaskTree(Matcher& matcher, DraftTree tree, MaskPool& pool, int32_t* numbers) {
-  struct Visit {
-    int32_t node;
-    Position position;
-    size_t length;
-  };
-  SmallVector<Visit> waiting;
-  SmallVector<bool, 64> is_seen;
-  for (int32_t node = 0; node < tree.width; ++node) is_seen.Add(node == 0);
-  for (waiting.Add({0, matcher.position(), matcher.tokens().size()}); !waiting.empty();) {
-    const auto [node, position, length] = waiting.Pop();
-    const Mask& mask = matcher.MaskWithEnds(position.state, length);
-    numbers[node] = pool.NumberOf(mask);
-    for (int64_t child = tree.width > 1 ? tree.first_child[node] : -1;
-         child >= 0 && child < tree.width && !std::exchange(is_seen[child], true);
-         child = tree.next_sibling[child]) {
-      const Position next = matcher.grammar().Advance(position, tree.tokens[child]);
-      if (next.state == kDead) continue;
-      if (matcher.budget != Matcher::kNoBudget && !mask.Has(tree.tokens[child])) continue;
-      waiting.Add({static_cast<int32_t>(child), next, length + 1});
-    }
+Report::Outcome ReportOf(Matcher::Outcome outcome) {
+  switch (outcome) {
+    case Matcher::Outcome::kTaken:
+      return Report::kServed;
+    case Matcher::Outcome::kEnded:
+      return Report::kEnded;
+    case Matcher::Outcome::kEndedAsText:
+      return Report::kEndedAsText;
+    default:
+      return Report::kRejected;
   }
 }
 
 }  // namespace
 
-int32_t Matchers::Add(std::shared_ptr<Grammar> grammar) {
-  if (free_.empty()) {
-    free_.push_back(slots_.size());
-    slots_.emplace_back();
-  }
-  const int32_t handle = free_.back();
-  slots_[handle] = std::make_unique<Matcher>(std::move(grammar));
-  free_.pop_back();
-  return handle;
+int64_t Matchers::Add(std::shared_ptr<Store> store, std::unique_ptr<Answer> answer) {
+  matchers_.try_emplace(next_handle_, std::move(store), std::move(answer));
+  return next_handle_++;
 }
 
-void Matchers::Remove(int64_t handle) {
-  (*this)[handle];
-  slots_[handle].reset();
-  free_.push_back(handle);
-}
-
-Matcher& Matchers::operator[](int64_t handle) const {
-  Check(static_cast<uint64_t>(handle) < slots_.size() && slots_[handle], "no such matcher");
-  return *slots_[handle];
+Matcher& Matchers::operator[](int64_t handle) {
+  const auto found = matchers_.find(handle);
+  Check(found != matchers_.end(), "no such matcher");
+  return found->second;
 }
 
 BatchCall::BatchCall(Store& store, Matchers& matchers, double slow_seconds, int64_t step_work)
@@ -71,66 +56,76 @@ BatchCall::BatchCall(Store& store, Matchers& matchers, double slow_seconds, int6
       step_work_(step_work) {}
 
 template <typename Body>
-void BatchCall::Guard(int32_t handle, int64_t work, Body body) {
-  Matcher& matcher = matchers_[handle];
-  Report::Outcome outcome = Report::kServed;
+void BatchCall::Guard(int64_t handle, Body body) {
+  Matcher* matcher = nullptr;
+  size_t length = 0;
+  Report::Outcome outcome;
   try {
-    if (!matcher.Attempt(work, [&] { outcome = body(matcher); })) outcome = Report::kWaits;
+    matcher = &matchers_[handle];
+    length = matcher->length();
+    outcome = body(*matcher);
   } catch (const TooMuchWork&) {
     outcome = Report::kTooMuchWork;
   } catch (const std::exception&) {
     outcome = Report::kInternal;
   }
-  matcher.is_set_aside = outcome != Report::kServed;
   const auto now = std::chrono::steady_clock::now();
   const std::chrono::duration<double> elapsed = now - std::exchange(last_, now);
-  if (!matcher.is_set_aside && elapsed <= slow_ && matcher.waiting_seconds == 0) return;
+  if (!matcher) return reports.push_back({handle, outcome, 0, 0, {}});
+  WorkAccount& account = matcher->account();
+  if (outcome == Report::kServed && elapsed <= slow_ && account.waiting_seconds == 0) return;
+  matcher->is_set_aside |= outcome >= Report::kRejected && outcome <= Report::kWaits;
   // Reading the CPU clock is a system call, so only a request that seemed slow pays for one.
   const double cpu_seconds = ThreadSeconds();
   double used = std::min(elapsed.count(), cpu_seconds - std::exchange(cpu_seconds_, cpu_seconds));
   if (outcome == Report::kWaits) {  // It is charged once, as if it had not waited.
-    matcher.waiting_seconds += std::exchange(used, 0) / 2;
+    account.waiting_seconds += std::exchange(used, 0) / 2;
   } else {
-    used += std::exchange(matcher.waiting_seconds, 0);
-    if (outcome == Report::kServed && (matcher.WasRebuilding() || store_.has_just_evicted)) return;
+    used += std::exchange(account.waiting_seconds, 0);
+    if (outcome == Report::kServed && (account.WasRebuilding() || store_.has_just_evicted)) return;
   }
-  reports.push_back({handle, outcome, static_cast<int32_t>(matcher.tokens().size()),
+  reports.push_back({handle, outcome, static_cast<int32_t>(length),
                      static_cast<int32_t>(std::min(1e6 * used, 2e9)),
                      store_.usage->MainActivity()});
 }
 
-void BatchCall::Accept(int32_t handle, int64_t token) {
-  if (matchers_[handle].is_set_aside) return;
-  Guard(handle, Matcher::kAnyWork, [&](Matcher& matcher) {
-    if (!matcher.Accept(token)) return Report::kRejected;
-    matcher.unpaid_work += store_.usage->Spent();
-    return Report::kServed;
+void BatchCall::Accept(int64_t handle, int64_t token) {
+  Guard(handle, [&](Matcher& matcher) {
+    Matcher::Outcome outcome = Matcher::Outcome::kTaken;
+    if (matcher.is_set_aside) return Report::kServed;
+    matcher.Attempt(WorkAccount::kAnyWork, [&] { outcome = matcher.Accept(token); });
+    matcher.account().unpaid += store_.usage->Spent();
+    return ReportOf(outcome);
   });
 }
 
-void BatchCall::Mask(int32_t handle, DraftTree tree, MaskPool& pool, int32_t* numbers) {
+void BatchCall::Mask(int64_t handle, DraftTree tree, MaskPool& pool, int32_t* numbers) {
   std::fill_n(numbers, tree.width, kNoMask);
-  Matcher& own = matchers_[handle];
-  if (own.is_set_aside) return;
-  const int64_t free = limits::kWorkPerRow * tree.width - std::exchange(own.unpaid_work, 0);
-  const int64_t share = free + std::max<int64_t>(step_work_, 0) / 2;
   const int64_t before = store_.work_done;
-  const bool may_wait = is_bounded_ && own.may_wait;
-  Guard(handle, may_wait ? std::max<int64_t>(share, 0) : Matcher::kAnyWork, [&](Matcher& matcher) {
-    if (may_wait && share < 0) return Report::kWaits;
-    MaskTree(matcher, tree, pool, numbers);
-    return Report::kServed;
+  int64_t free = 0;
+  Guard(handle, [&](Matcher& matcher) {
+    if (matcher.is_set_aside) return Report::kServed;
+    free = limits::kWorkPerRow * tree.width - std::exchange(matcher.account().unpaid, 0);
+    const int64_t share = is_bounded_ && matcher.may_wait
+                              ? free + std::max<int64_t>(step_work_, 0) / 2
+                              : WorkAccount::kAnyWork;
+    SmallVector<bool, 64> is_seen;
+    for (int32_t node = 0; node < tree.width; ++node) is_seen.Add(node == 0);
+    const auto walk = [&] { MaskTree(matcher, tree, 0, pool, numbers, is_seen); };
+    return share >= 0 && matcher.Attempt(share, walk) ? Report::kServed : Report::kWaits;
   });
   step_work_ -= std::max<int64_t>(store_.work_done - before - free, 0);
 }
 
-void BatchCall::Prepare(int32_t handle, int64_t work) {
-  Matcher& own = matchers_[handle];
-  own.unpaid_work = 0;
-  work = store_.keeps_masks ? std::max(work, own.least_useful_work()) : Matcher::kAnyWork;
-  Guard(handle, work, [&](Matcher& matcher) {
-    matcher.MaskOf(matcher.state(), matcher.tokens().size());
-    return Report::kServed;
+void BatchCall::Prepare(int64_t handle, int64_t work) {
+  Guard(handle, [&](Matcher& matcher) {
+    WorkAccount& account = matcher.account();
+    matcher.is_set_aside = false;
+    account.unpaid = 0;
+    work = store_.keeps_masks ? std::max(work, account.least_useful_work()) : WorkAccount::kAnyWork;
+    const bool is_ready = matcher.Attempt(work, [&] { matcher.NextTokens(); });
+    store_.work_done += std::exchange(account.unpaid, 0);
+    return is_ready ? Report::kServed : Report::kWaits;
   });
 }
 

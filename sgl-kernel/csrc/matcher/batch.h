@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "masks/pool.h"
@@ -18,23 +19,33 @@
 
 namespace grammar_guard {
 
-// The matchers of one store, by handle.
+// The matchers of one store, by handle. A handle is not given out again, so a stale one is an
+// error.
 class Matchers {
  public:
-  int32_t Add(std::shared_ptr<Grammar> grammar);
-  void Remove(int64_t handle);
-  Matcher& operator[](int64_t handle) const;
+  int64_t Add(std::shared_ptr<Store> store, std::unique_ptr<Answer> answer);
+  void Remove(int64_t handle) { matchers_.erase(handle); }
+  Matcher& operator[](int64_t handle);
 
  private:
-  std::vector<std::unique_ptr<Matcher>> slots_;
-  std::vector<int32_t> free_;
+  std::unordered_map<int64_t, Matcher> matchers_;
+  int64_t next_handle_ = 0;
 };
 
-// What a batch call tells of a request that failed, waits or was slow. The others get no report.
+// What a batch call tells of a request that ended, failed, waits or was slow. The others get no
+// report.
 struct Report {
   // kServed is reported only if it was slow.
-  enum Outcome : int32_t { kServed, kRejected, kTooMuchWork, kInternal, kWaits };
-  int32_t handle;
+  enum Outcome : int32_t {
+    kServed,
+    kRejected,
+    kTooMuchWork,
+    kInternal,
+    kWaits,
+    kEnded,
+    kEndedAsText
+  };
+  int64_t handle;
   Outcome outcome;
   int32_t length;  // The tokens that its matcher holds.
   int32_t microseconds;
@@ -56,18 +67,18 @@ class BatchCall {
   // With a `step_work` of 0, none waits.
   BatchCall(Store& store, Matchers& matchers, double slow_seconds, int64_t step_work = 0);
 
-  void Accept(int32_t handle, int64_t token);
+  void Accept(int64_t handle, int64_t token);
   // Writes a mask's number for each node. One that no legal path reaches gets kNoMask.
-  void Mask(int32_t handle, DraftTree tree, MaskPool& pool, int32_t* numbers);
+  void Mask(int64_t handle, DraftTree tree, MaskPool& pool, int32_t* numbers);
   // Goes on with a request's next mask, for about this much work. It is reported if it still waits.
-  void Prepare(int32_t handle, int64_t work);
+  void Prepare(int64_t handle, int64_t work);
 
   std::vector<Report> reports;
 
  private:
   // The one guard of this path: whatever `body` throws becomes that request's report.
   template <typename Body>
-  void Guard(int32_t handle, int64_t work, Body body);
+  void Guard(int64_t handle, Body body);
 
   Store& store_;
   Matchers& matchers_;

@@ -93,7 +93,7 @@ MaskPtr Grammar::Narrow(StateId state, const Mask& whole, int32_t most) {
   if (before == after) return nullptr;
   if (std::any_of(after.begin(), after.end(), [](uint32_t word) { return word != 0; })) return mask;
   // A reply that is cut off at its budget is better than one with no token to choose.
-  return IsComplete(state) ? store_->known.Find(recipe = {}) : nullptr;
+  return IsComplete(state) ? store_->nothing : nullptr;
 }
 
 // No token leaves a greater need. With stored masks, this takes no walk of a string's tokens.

@@ -2,7 +2,8 @@
 
 #include "automaton/copier.h"
 #include "base/check.h"
-#include "matcher/matcher.h"
+#include "matcher/automaton_answer.h"
+#include "vocabulary/named_tokens.h"
 
 namespace grammar_guard {
 namespace {
@@ -48,31 +49,47 @@ void Grammar::Compact() {
   try {
     if (old && IsRunning()) {
       StateCopier copier(old->automaton, automaton());
-      for (Matcher* matcher : matchers_) matcher->MoveTo(copier);
+      for (AutomatonAnswer* answer : answers_) answer->MoveTo(copier);
     }
   } catch (const std::exception&) {  // Out of memory, say. They can still replay their tokens.
     live_.reset();
-    for (Matcher* matcher : matchers_) matcher->ForgetPositions();
+    for (AutomatonAnswer* answer : answers_) answer->ForgetPositions();
   }
   kept_bytes = StateBytes();
 }
 
-Position Grammar::Advance(Position position, int64_t token) {
-  const StateId next = Advance(position.state, token);
+Position Grammar::Advance(Position position, int64_t token, int64_t length) {
   Automaton& own = automaton();
+  StateId next = Advance(position.state, token);
   Cell top = own.CellOf(next);
-  const bool is_in_lexeme = top.frame == Frame::kLexeme;
-  if (position.banked > 0 && is_in_lexeme && top.b > kFar) {
-    top.b = top.b - kBankedBeside + position.banked;
-  } else if (position.banked > 0 && next != kDead) {  // The count may be needed in any stack now.
-    Cell before = own.CellOf(position.state);
-    before.b = position.banked;
-    return Advance(Position{own.Intern(before)}, token);
-  } else if (!is_in_lexeme || top.b == 0) {
-    return {next};
+  const bool meets_cap = own.Deadline(next) <= length + 1;
+  if (position.banked > 0 && next != kDead) {
+    if (meets_cap || top.frame != Frame::kLexeme || top.lexeme.banked <= kFar) {
+      Cell before = own.CellOf(position.state);  // The count may be needed in any stack now.
+      before.lexeme.banked = position.banked;
+      return Advance(Position{own.Intern(before)}, token, length);
+    }
+    top.lexeme.banked += position.banked - kBankedBeside;
+  } else {
+    if (meets_cap) top = own.CellOf(next = WithCaps(position.state, token, length, next));
+    if (top.frame != Frame::kLexeme || top.lexeme.banked == 0) return {next};
   }
-  const int32_t banked = top.b > store_->tokens.longest() ? std::exchange(top.b, kBankedBeside) : 0;
+  const bool is_far = top.lexeme.banked > store_->tokens.longest();
+  const int32_t banked = is_far ? std::exchange(top.lexeme.banked, kBankedBeside) : 0;
   return {own.Intern(top), banked};
+}
+
+// `next` is the state after the token, with no regard for caps.
+StateId Grammar::WithCaps(StateId state, int64_t token, int64_t length, StateId next) {
+  Automaton& own = automaton();
+  if (own.Deadline(next) == Cell::Cap::kNotSet && own.Open(state).reads_tokens) {
+    next = own.StartCaps(next, length);
+  } else if (own.Deadline(next) == Cell::Cap::kNotSet) {
+    const std::string_view bytes = store_->tokens.BytesOf(token);
+    const StateId begun = own.StartCaps(own.Step(state, bytes.substr(0, 1)), length);
+    next = own.StartCaps(own.Step(begun, bytes.substr(1)), length + 1);
+  }
+  return own.EnforceCaps(next, length + 1);
 }
 
 StateId Grammar::Advance(StateId state, int64_t token) {
@@ -114,21 +131,11 @@ bool Grammar::Takes(NodeId terminal, int32_t token) const {
          (set.all_text && store_->tokens.KindOf(token) == TokenKind::kText);
 }
 
-// In a quoted string a tool tag would only be data. That is a place that takes a backslash but not
-// a made-up escape, and that also takes the token misspelt. In other open text the token stays
-// allowed, since there it may be a trigger or an end tag.
 StateId Grammar::AfterSpelling(StateId state, int32_t token) {
   Automaton& own = automaton();
-  const std::string_view bytes = store_->tokens.BytesOf(token);
-  if (!own.Open(state).first.Has(static_cast<uint8_t>(bytes[0]))) return kDead;
-  if (own.Step(state, '\\') != kDead && own.Step(state, "\\q") == kDead) {
-    std::string misspelt(bytes);
-    size_t middle = bytes.size() / 2;
-    while (middle > 0 && (bytes[middle] & 0xC0) == 0x80) --middle;
-    misspelt.insert(middle, 1, 'x');
-    if (own.Step(state, misspelt) != kDead) return kDead;
-  }
-  return own.Step(state, bytes);
+  const std::string_view text = store_->tokens.BytesOf(token);
+  const auto takes = [&](std::string_view bytes) { return own.Step(state, bytes) != kDead; };
+  return MayStandForItsText(text, takes) ? own.Step(state, text) : kDead;
 }
 
 const Mask& Grammar::MaskAt(StateId id) {
@@ -136,7 +143,11 @@ const Mask& Grammar::MaskAt(StateId id) {
   State& state = live.automaton.Open(id);
   if (state.mask) return *state.mask;
   MaskPtr mask;
-  if (const StateId forgotten = live.automaton.Forget(id); forgotten != id) {
+  const bool has_caps = live.automaton.Deadline(id) != Automaton::kNoDeadline;
+  if (const StateId shared = has_caps ? live.automaton.WithoutDeadlines(id) : id; shared != id) {
+    mask = MaskAt(shared).shared_from_this();
+    state.longest_after = live.automaton.Open(shared).longest_after;
+  } else if (const StateId forgotten = live.automaton.Forget(id); forgotten != id) {
     mask = WithoutRepeats(id, MaskAt(forgotten).shared_from_this());
     state.longest_after = live.automaton.Open(forgotten).longest_after;
   } else {
@@ -183,10 +194,7 @@ const Mask* Grammar::MaskOfTerminal(NodeId terminal) {
   const Tokens& tokens = store_->tokens;
   const TokenSet& set = table_.token_sets[index];
   MaskRecipe recipe;
-  recipe.bits.resize(tokens.words());
-  for (int32_t token = 0; set.all_text && token < tokens.size(); ++token) {
-    recipe.bits[token >> 5] |= uint32_t{tokens.KindOf(token) == TokenKind::kText} << (token & 31);
-  }
+  recipe.bits = set.all_text ? tokens.text_bits() : std::vector<uint32_t>(tokens.words());
   for (const int32_t token : set.ids) {
     const TokenKind kind = tokens.KindOf(token);
     if (kind != TokenKind::kText && kind != TokenKind::kControl) continue;

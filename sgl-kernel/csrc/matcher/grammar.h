@@ -13,7 +13,7 @@
 
 namespace grammar_guard {
 
-class Matcher;
+class AutomatonAnswer;
 
 // Where a request is. Inside a long counted string, the state stays the same from one token to the
 // next, and only the rounds that its lexeme has banked change.
@@ -40,7 +40,8 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   Automaton& automaton() { return Live().automaton; }
   StateId Start() { return automaton().Start(table_.root); }
   StateId Advance(StateId state, int64_t token);
-  Position Advance(Position position, int64_t token);
+  // `length` is the number of tokens before this one, which caps are counted by.
+  Position Advance(Position position, int64_t token, int64_t length);
   // An end id that closes the grammar need not have come yet.
   bool IsComplete(StateId state);
 
@@ -54,14 +55,14 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   // For the store.
   int64_t StateBytes() const { return live_ ? live_->meter.bytes() : 0; }
   bool Uses(const Lexeme& lexeme) const { return live_ && live_->automaton.Uses(lexeme); }
-  bool IsRunning() const { return !matchers_.empty(); }
-  // Drops its masks and states, but for those that its matchers are in.
+  bool IsRunning() const { return !answers_.empty(); }
+  // Drops its masks and states, but for those that its requests are in.
   void Compact();
   uint64_t last_used = 0;
   int64_t kept_bytes = 0;  // After the last `Compact`.
 
  private:
-  friend class Matcher;
+  friend class AutomatonAnswer;
 
   struct States {
     explicit States(Grammar& grammar);
@@ -80,6 +81,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   States& Revive();
   void MeasureForClosing();
 
+  StateId WithCaps(StateId state, int64_t token, int64_t length, StateId next);
   bool Takes(NodeId terminal, int32_t token) const;
   StateId AfterSpelling(StateId state, int32_t token);
   void AddOtherTokens(StateId state, const std::function<bool(StateId)>& filter, MaskRecipe& out);
@@ -96,7 +98,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   // A plan is no longer than a distance times `distance_scale_`, plus `distance_error_`.
   int32_t distance_scale_ = 1, distance_error_ = 0;
   std::unique_ptr<States> live_;
-  std::unordered_set<Matcher*> matchers_;
+  std::unordered_set<AutomatonAnswer*> answers_;
 };
 
 }  // namespace grammar_guard

@@ -1,122 +1,165 @@
+// Taking a token: as thinking, as a part of the answer, or as the end.
 #include "matcher/matcher.h"
 
-#include "automaton/copier.h"
 #include "base/check.h"
+#include "base/contains.h"
+#include "matcher/automaton_answer.h"
 
 namespace grammar_guard {
 
-Matcher::Matcher(std::shared_ptr<Grammar> grammar) : grammar_(std::move(grammar)) {
-  grammar_->matchers_.insert(this);
+Matcher::Matcher(std::shared_ptr<Store> store, std::unique_ptr<Answer> answer)
+    : store_(std::move(store)), answer_(std::move(answer)) {}
+
+void Matcher::ThinkFirst(ThinkingRules rules) {
+  thinking_ = std::move(rules);
+  states_ = {now()};
+  states_[0].phase = thinking_.start;
+  states_[0].is_block_empty = thinking_.start == Phase::kThinking;
+  states_[0].thought = thinking_.start == Phase::kThinking ? 0 : -1;
 }
 
-Matcher::~Matcher() { grammar_->matchers_.erase(this); }
-
-int64_t Matcher::BeginAttempt(int64_t work) {
-  Store& store = grammar_->store();
-  store.BeginRequest();
-  grammar_->last_used = store.clock();
-  // Each attempt goes over some of the last one's work again, so those count for half.
-  const int64_t own = limits::kWorkPerToken + rebuilding_work_ - unfinished_work_ / 2;
-  store.usage->Allow(std::min(work, own));
-  bytes_before_ = store.usage->bytes;
-  return own;
-}
-
-// Returns whether the request may try again.
-bool Matcher::EndFailedAttempt(int64_t own_limit) {
-  Store& store = grammar_->store();
-  const int64_t spent = store.usage->Spent();
-  store.work_done += std::min(spent, own_limit);
-  if (spent > own_limit) return false;
-  unfinished_work_ += spent;
-  // If it stored little, it ran out in a part that has to be done in one go.
-  if (store.usage->bytes - bytes_before_ < 8 * spent) {
-    least_useful_work_ = std::max(least_useful_work_, 2 * spent);
+void Matcher::Start(EndRules rules) {
+  ends_ = std::move(rules);
+  states_ = {now()};
+  offered_ends_.clear();
+  for (const int32_t id : ends_.ids) {
+    if (!(ends_.keeps_textual && Contains(ends_.textual, id))) offered_ends_.push_back(id);
   }
-  return true;
 }
 
-void Matcher::EndAttempt() {
-  Store& store = grammar_->store();
-  store.work_done += store.usage->Spent();
-  const int64_t spent = store.usage->Spent() + std::exchange(unfinished_work_, 0) / 2;
-  was_rebuilding_ = spent <= rebuilding_work_ && rebuilding_work_ > 0;
-  own_work_ += std::max<int64_t>(spent - rebuilding_work_, 0);
-  rebuilding_work_ = std::max<int64_t>(rebuilding_work_ - spent, 0);
-  least_useful_work_ = 0;
+void Matcher::SetBudget(int64_t tokens) {
+  ClosingAnswer();
+  budget_ = length() + std::clamp<int64_t>(tokens, 0, kNever);
+  into_answer_.clear();
 }
 
-void Matcher::MoveTo(StateCopier& copier) {
-  const size_t old =
-      positions_.size() - std::min<size_t>(positions_.size(), limits::kKeptPositions);
-  positions_.erase(positions_.begin(), positions_.begin() + old);
-  dropped_ += old;
-  for (Position& position : positions_) position.state = copier.Copy(position.state);
-  // At worst it finds all that it had found again, and a little of what others had.
-  rebuilding_work_ = own_work_ + limits::kWorkPerToken;
+AutomatonAnswer& Matcher::ClosingAnswer() {
+  AutomatonAnswer* answer = answer_->AsAutomaton();
+  Check(answer && answer->grammar().closes(), "the grammar was not loaded for closing in budget");
+  return *answer;
 }
 
-void Matcher::ForgetPositions() {
-  positions_.clear();
-  dropped_ = 0;
-  rebuilding_work_ = own_work_ + limits::kWorkPerToken;
+AutomatonAnswer* Matcher::AnsweringAutomaton() {
+  return ThinksFreely() || HasEnded() ? nullptr : answer_->AsAutomaton();
 }
 
-Position Matcher::position() {
-  if (positions_.empty()) positions_.push_back({grammar_->Start()});
-  for (size_t length; (length = dropped_ + positions_.size() - 1) < tokens_.size();) {
-    positions_.push_back(grammar_->Advance(positions_.back(), tokens_[length]));
+Matcher::Outcome Matcher::Accept(int64_t token) {
+  if (HasEnded() || token < 0 || token >= store_->tokens.size()) return Outcome::kRejected;
+  State next = now();
+  next.token = token;
+  next.was_narrowed = next.was_narrowed || (budget_ != kNoBudget && AllowedNow().is_narrowed);
+  const Outcome outcome = next.outcome = Decide(next, token);
+  if (outcome == Outcome::kRejected || outcome == Outcome::kEnded) {
+    answer_->RollBackTo(now().answer_length);
   }
-  return positions_.back();
+  next.answer_length = answer_->tokens().size();
+  if (outcome != Outcome::kRejected) states_.push_back(next);
+  return outcome;
 }
 
-StateId Matcher::RecentState(size_t length) const {
-  return length - dropped_ < positions_.size() ? positions_[length - dropped_].state : kDead;
+Matcher::Outcome Matcher::Decide(State& next, int64_t token) {
+  if (!Contains(ends_.ids, token)) return Take(next, token) ? Outcome::kTaken : Outcome::kRejected;
+  const bool is_textual = Contains(ends_.textual, token);
+  if (is_textual && ends_.keeps_textual) {
+    if (!Take(next, token)) return Outcome::kRejected;
+    const bool ends = IsLongEnough() && next.utf8 == Utf8::kWhole && answer_->IsComplete();
+    return ends ? Outcome::kEndedAsText : Outcome::kTaken;
+  }
+  const bool is_complete = IsComplete();
+  if (!is_complete && Contains(ends_.spelled, token)) {
+    return ClosesAsText(next, token) ? Outcome::kEndedAsText : Outcome::kRejected;
+  }
+  if (State taken = next; is_textual && !(is_complete && IsLongEnough()) && Take(taken, token)) {
+    next = taken;
+    return Outcome::kTaken;
+  }
+  return is_complete ? Outcome::kEnded : Outcome::kRejected;
 }
 
-bool Matcher::Accept(int64_t token) {
-  const Position next = grammar_->Advance(position(), token);
-  if (next.state == kDead) return false;
-  if (first_narrowed_ == SIZE_MAX && IsNarrowedNow()) first_narrowed_ = tokens_.size();
-  tokens_.push_back(token);
-  positions_.push_back(next);
-  return true;
+bool Matcher::Take(State& next, int64_t token) {
+  if (next.phase == Phase::kEither) {
+    next.phase = token == thinking_.opener ? Phase::kThinking : Phase::kAnswer;
+    next.thought = token == thinking_.opener ? 0 : -1;
+  }
+  if (next.phase == Phase::kThinking) return Think(next, token);
+  if (token != thinking_.reopener || !MayReopen()) return Give(next, token);
+  next.phase = Phase::kThinking;
+  next.thought = std::max(next.thought, 0);
+  next.is_block_empty = true;
+  return !thinking_.is_in_grammar || Give(next, token);
+}
+
+bool Matcher::Think(State& next, int32_t token) {
+  const ThinkingMarkers& markers = *thinking_.markers;
+  const ThinkingMarkers::Step step = markers.After(next.partial, token);
+  next.partial = step.partial;
+  next.is_block_empty = false;
+  next.thought += !step.answer_start;
+  if (step.answer_start) next.phase = Phase::kAnswer;
+  if (thinking_.is_in_grammar) return Give(next, token);
+  if (step.answer_start) return GiveAnswerStart(next, token, *step.answer_start);
+  return store_->tokens.KindOf(token) != TokenKind::kEnd || markers.free_text().Has(token);
+}
+
+bool Matcher::Give(State& next, int64_t token) {
+  if (next.utf8 != Utf8::kWhole || answer_->MayTakeAnyBytes()) {
+    if ((next.utf8 = store_->tokens.Utf8After(next.utf8, token)) == Utf8::kInvalid) return false;
+  }
+  return answer_->Accept(token);
+}
+
+bool Matcher::GiveText(State& next, std::string_view text) {
+  const std::optional<std::vector<int32_t>> tokens = store_->tokens.Spell(text);
+  const auto give = [&](int32_t token) { return Give(next, token); };
+  return tokens && std::all_of(tokens->begin(), tokens->end(), give);
+}
+
+bool Matcher::GiveAnswerStart(State& next, int32_t token, const std::string& text) {
+  return text == thinking_.markers->TextOf(token) ? Give(next, token) : GiveText(next, text);
+}
+
+bool Matcher::ClosesAsText(State& next, int32_t end_id) {
+  return !ThinksFreely() && GiveText(next, store_->tokens.BytesOf(end_id)) && answer_->IsComplete();
+}
+
+// Before its answer has begun, or where the grammar itself offers the token.
+bool Matcher::MayReopen() {
+  if (now().thought >= 0 && answer_->tokens().empty()) return true;
+  return Probe([&](State& next) { return Give(next, thinking_.reopener); });
 }
 
 void Matcher::Rollback(size_t count) {
-  Check(count <= tokens_.size(), "cannot take back more tokens than were accepted");
-  tokens_.resize(tokens_.size() - count);
-  if (first_narrowed_ >= tokens_.size()) first_narrowed_ = SIZE_MAX;
-  if (tokens_.size() < dropped_) return ForgetPositions();
-  positions_.resize(std::min(positions_.size(), tokens_.size() + 1 - dropped_));
+  Check(count <= length(), "cannot take back more tokens than were accepted");
+  states_.resize(states_.size() - count);
+  answer_->RollBackTo(now().answer_length);
 }
 
-const Mask& Matcher::MaskOf(StateId state, size_t length) {
-  const Mask& whole = grammar_->MaskAt(state);
-  if (budget == kNoBudget || !grammar_->closes()) return whole;
-  return grammar_->MaskWithin(state, whole, budget - static_cast<int64_t>(length));
-}
-
-const Mask& Matcher::MaskWithEnds(StateId state, size_t length) {
-  const Mask& mask = MaskOf(state, length);
-  if (!grammar_->IsComplete(state)) return mask;
-  if (static_cast<int64_t>(length) < earliest_end && !mask.IsEmpty()) return mask;
-  Store& store = grammar_->store();
-  store.scratch.Clear();
-  store.scratch.parts.push_back(&mask);
-  store.scratch.tokens = end_ids;
-  return store.Borrow(store.known.Find(store.scratch));
+std::optional<std::string> Matcher::AnswerAt(size_t kept, const std::vector<int64_t>& extra) {
+  if (kept > length()) return std::nullopt;
+  const std::vector<State> later(states_.begin() + kept + 1, states_.end());
+  const std::vector<int32_t> given(answer_->tokens().begin() + states_[kept].answer_length,
+                                   answer_->tokens().end());
+  Rollback(later.size());
+  const auto text = Probe([&](State& next) -> std::optional<std::string> {
+    const auto take = [&](int64_t token) {
+      return token >= 0 && token < store_->tokens.size() && Take(next, token);
+    };
+    if (!std::all_of(extra.begin(), extra.end(), take)) return std::nullopt;
+    if (next.utf8 != Utf8::kWhole || !answer_->IsComplete()) return std::nullopt;
+    std::string bytes;
+    for (const int32_t token : answer_->tokens()) bytes += store_->tokens.BytesOf(token);
+    return bytes;
+  });
+  for (const int32_t token : given) {
+    if (!answer_->Accept(token)) throw std::logic_error("a token that was taken is now refused");
+  }
+  states_.insert(states_.end(), later.begin(), later.end());
+  return text;
 }
 
 bool Matcher::WasNarrowed(size_t count) {
-  return first_narrowed_ < count || (count > tokens_.size() && IsNarrowedNow());
-}
-
-bool Matcher::IsNarrowedNow() {
-  if (budget == kNoBudget || !grammar_->closes()) return false;
-  const Mask& whole = grammar_->MaskAt(state());
-  const int64_t left = budget - static_cast<int64_t>(tokens_.size());
-  return &grammar_->MaskWithin(state(), whole, left) != &whole;
+  if (states_[std::min(count, length())].was_narrowed) return true;
+  return count > length() && budget_ != kNoBudget && !HasEnded() && AllowedNow().is_narrowed;
 }
 
 }  // namespace grammar_guard

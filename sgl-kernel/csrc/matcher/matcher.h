@@ -1,100 +1,167 @@
+// One request's position in its reply. Every rule about its next token is applied here, whichever
+// engine matches its constraint:
+//
+//   [thinking] answer [end id]
+//
+// matcher.cc takes tokens, and next_tokens.cc builds masks.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "matcher/grammar.h"
+#include "matcher/answer.h"
+#include "matcher/thinking.h"
 
 namespace grammar_guard {
 
-class StateCopier;
+// The ids that end a reply. They do so only where its answer is complete.
+struct EndRules {
+  std::vector<int32_t> ids;
+  // Those that may also be wanted as text, which they are until the reply may end.
+  std::vector<int32_t> textual;
+  // Those that the grammar spells, as `<|call|>` ends a gpt-oss tool call. Where its text would
+  // complete the answer, such an id is that text and the end at once.
+  std::vector<int32_t> spelled;
+  // Whether a textual id stays in the reply (`no_stop_trim`), which must be complete with it.
+  bool keeps_textual = false;
+  // It is ignored once no other token is allowed.
+  int64_t min_tokens = 0;
+};
 
-// One request's position in a grammar. Its methods are called with the store's lock held, inside
-// `Attempt`, and may throw TooMuchWork.
+// Its methods are called with the store's lock held. Those that match are called inside `Attempt`.
 class Matcher {
  public:
-  explicit Matcher(std::shared_ptr<Grammar> grammar);
-  Matcher(const Matcher&) = delete;
-  ~Matcher();
+  Matcher(std::shared_ptr<Store> store, std::unique_ptr<Answer> answer);
 
-  Grammar& grammar() const { return *grammar_; }
-  const std::vector<int32_t>& tokens() const { return tokens_; }
+  // Opening a reply takes these steps, each optional: tokens that begin the answer; `ThinkFirst`;
+  // tokens that begin the reply; and `Start`, from which on tokens are counted and may end it.
+  void ThinkFirst(ThinkingRules rules);
+  void Start(EndRules rules);
+  // Narrows the masks so that the reply is complete within this many more tokens.
+  void SetBudget(int64_t tokens);
 
   // Runs `body()` with at most `work` to spend. Returns false if that ran out, in which case what
-  // it found is stored and another attempt gets further. Throws TooMuchWork once the attempts for
-  // one token pass the request's own limit.
+  // it found is stored, the tokens that it accepted are taken back, and another attempt gets
+  // further. Throws TooMuchWork once the attempts for one token pass the request's own limit.
   template <typename Body>
   bool Attempt(int64_t work, Body body) {
-    const int64_t own_limit = BeginAttempt(work);
+    const int64_t own_limit = account().Begin(*store_, work);
+    const size_t before = length();
     try {
       body();
     } catch (const TooMuchWork&) {
-      if (!EndFailedAttempt(own_limit)) throw;
+      Rollback(length() - std::min(before, length()));
+      if (!account().Fail(*store_, own_limit)) throw;
       return false;
     }
-    EndAttempt();
+    account().Succeed(*store_);
     return true;
   }
-  static constexpr int64_t kAnyWork = INT64_MAX;
-  // Whether the last attempt only built again what an eviction had dropped.
-  bool WasRebuilding() const { return was_rebuilding_; }
-  // The least work with which another attempt is sure to get further.
-  int64_t least_useful_work() const { return least_useful_work_; }
+  WorkAccount& account() { return answer_->work; }
 
-  // These are valid until the next attempt.
-  Position position();
-  StateId state() { return position().state; }
-  // The state after the first `length` tokens, or kDead if that is no longer kept.
-  StateId RecentState(size_t length) const;
-
-  // Changes nothing if the token is illegal. It does not look at the budget.
-  bool Accept(int64_t token);
+  enum class Outcome : uint8_t { kRejected, kTaken, kEnded, kEndedAsText };
+  // Changes nothing if the token is rejected. It does not look at budgets or at excluded tokens.
+  Outcome Accept(int64_t token);
   void Rollback(size_t count);
-  bool IsComplete() { return grammar_->IsComplete(state()); }
+  size_t length() const { return states_.size() - 1; }
 
-  // The tokens allowed in a state that is reached after `length` tokens, within the budget.
-  const Mask& MaskOf(StateId state, size_t length);
-  // The same, with the end ids where they are allowed.
-  const Mask& MaskWithEnds(StateId state, size_t length);
+  // It is valid until the next attempt.
+  const Mask& NextTokens();
+  bool IsComplete() { return now().utf8 == Utf8::kWhole && answer_->IsComplete(); }
+  // The answer's bytes, if the first `length` tokens followed by `extra` are a complete reply.
+  std::optional<std::string> AnswerAt(size_t length, const std::vector<int64_t>& extra);
 
+  // The tokens that its shortest ending takes. Its grammar has to be loaded for closing.
+  int64_t Need();
   // Whether the budget removed a token from one of the first `count` masks.
   bool WasNarrowed(size_t count);
 
-  // For `Grammar::Compact`.
-  void MoveTo(StateCopier& copier);
-  void ForgetPositions();
-
-  // The ids that end a complete reply, from this many tokens on or where nothing else may come.
-  std::vector<int32_t> end_ids;
-  int64_t earliest_end = 0;
-  // The tokens that it may take in all, if its grammar closes.
-  int64_t budget = kNoBudget;
-  static constexpr int64_t kNoBudget = INT64_MAX;
+  // Null unless the automaton alone decides the next token.
+  AutomatonAnswer* AnsweringAutomaton();
 
   // For the batch calls.
   bool may_wait = false;
-  bool is_set_aside = false;   // It has failed or has to wait, so they leave it alone.
-  int64_t unpaid_work = 0;     // Of accepting, which cannot wait. Its next mask pays for it.
-  double waiting_seconds = 0;  // Of the attempts at the mask that it waits for.
+  bool is_set_aside = false;  // It has failed or has to wait, so they leave it alone.
 
  private:
-  int64_t BeginAttempt(int64_t work);  // Returns what is left of its own limit.
-  bool EndFailedAttempt(int64_t own_limit);
-  void EndAttempt();
-  bool IsNarrowedNow();
+  using Phase = ThinkingRules::Start;
 
-  std::shared_ptr<Grammar> grammar_;
-  std::vector<int32_t> tokens_;
-  std::vector<Position> positions_;  // After the first `dropped_` tokens, and after each later one.
-  size_t dropped_ = 0;
-  size_t first_narrowed_ = SIZE_MAX;  // Among the masks of the tokens that it holds.
+  // After one token.
+  struct State {
+    int32_t token = -1;
+    Outcome outcome = Outcome::kTaken;
+    Utf8 utf8 = Utf8::kWhole;
+    bool was_narrowed = false;  // By this token's mask or an earlier one.
+    bool is_block_empty = false;
+    Phase phase = Phase::kAnswer;
+    int32_t partial = 0;
+    int32_t thought = -1;  // Tokens of thinking, or -1 if it has not begun.
+    int32_t answer_length = 0;
+  };
+  struct Allowed {
+    const Mask* mask;  // Without end ids.
+    bool may_end = false;
+    bool is_narrowed = false;  // By the budget.
+  };
+  static constexpr int64_t kNoBudget = INT64_MAX;
 
-  int64_t own_work_ = 0;         // In all, less what was spent on rebuilding.
-  int64_t rebuilding_work_ = 0;  // What it may still spend, since an eviction, and not be charged.
-  int64_t unfinished_work_ = 0;  // Of the attempts that ran out, since the last that did not.
-  int64_t least_useful_work_ = 0, bytes_before_ = 0;
-  bool was_rebuilding_ = false;
+  const State& now() const { return states_.back(); }
+  bool HasEnded() const { return now().outcome != Outcome::kTaken; }
+  bool ThinksFreely() const { return now().phase == Phase::kThinking && !thinking_.is_in_grammar; }
+  bool IsLongEnough() const { return static_cast<int64_t>(length()) >= ends_.min_tokens; }
+  int64_t TokensLeft() const { return budget_ - static_cast<int64_t>(length()); }
+
+  // matcher.cc. These move `next` and the answer on, and may leave both spoiled if they fail.
+  Outcome Decide(State& next, int64_t token);
+  bool Take(State& next, int64_t token);
+  bool Think(State& next, int32_t token);
+  bool Give(State& next, int64_t token);
+  bool GiveText(State& next, std::string_view text);
+  bool GiveAnswerStart(State& next, int32_t token, const std::string& text);
+  bool ClosesAsText(State& next, int32_t end_id);
+  bool MayReopen();
+  // Returns what `body(state)` does, and takes back what it gave to the answer.
+  template <typename Body>
+  auto Probe(Body body) {
+    State next = now();
+    const auto result = body(next);
+    answer_->RollBackTo(now().answer_length);
+    return result;
+  }
+  AutomatonAnswer& ClosingAnswer();
+
+  // next_tokens.cc
+  Allowed AllowedNow();
+  Allowed InAnswer();
+  Allowed AroundAnswer();
+  Allowed InThinking();
+  Allowed InThinkingOfGrammar();
+  const Mask& ValidUtf8(const Mask& mask);
+  bool MayThinkMore() const;
+  bool HasOpening() const;
+  int32_t NextEndOfThinking() const;
+  int64_t AnswerNeed();
+
+  const std::shared_ptr<Store> store_;
+  const std::unique_ptr<Answer> answer_;
+  std::vector<State> states_{1};
+  ThinkingRules thinking_;
+  EndRules ends_;
+  std::vector<int32_t> offered_ends_;
+  int64_t budget_ = kNoBudget;
+
+  // By partial and length of the answer: each of `IntoAnswer`'s tokens, and the tokens that the
+  // answer needs after it. That is kNever for one that it rejects, and 0 without a budget.
+  std::map<std::pair<int32_t, int32_t>, std::vector<std::pair<int32_t, int64_t>>> into_answer_;
+  std::vector<int32_t> removed_;
+  struct {
+    MaskPtr whole, valid;
+    Utf8 utf8;
+  } last_utf8_{};
 };
 
 }  // namespace grammar_guard

@@ -1,7 +1,11 @@
 // The entry points behind grammar_guard_kernel/matcher.py.
+#include <tvm/ffi/container/array.h>
 #include <tvm/ffi/function.h>
+#include <tvm/ffi/optional.h>
 
 #include "arrays.h"
+#include "matcher/automaton_answer.h"
+#include "matcher/engine_answer.h"
 #include "matcher/objects.h"
 
 namespace grammar_guard {
@@ -12,6 +16,12 @@ namespace ffi = tvm::ffi;
 struct GrammarObject : ffi::Object {
   std::shared_ptr<Grammar> grammar;
   TVM_FFI_DECLARE_OBJECT_INFO_FINAL("grammar_guard.Grammar", GrammarObject, ffi::Object);
+};
+
+struct MarkersObject : ffi::Object {
+  std::shared_ptr<Store> store;
+  std::shared_ptr<const ThinkingMarkers> markers;
+  TVM_FFI_DECLARE_OBJECT_INFO_FINAL("grammar_guard.ThinkingMarkers", MarkersObject, ffi::Object);
 };
 
 struct PoolObject : ffi::Object {
@@ -25,6 +35,12 @@ Matrix<uint32_t> RowsOf(const Store& store, ffi::TensorView tensor) {
   const Matrix<uint32_t> rows(tensor);
   Require(rows.width == store.tokens.words(), "the mask is not as wide as the vocabulary");
   return rows;
+}
+
+std::vector<int32_t> TokenIds(const StoreObject* self, const ffi::Bytes& packed) {
+  const std::vector<int32_t> ids = Unpack<int32_t>(packed);
+  for (const int32_t id : ids) Require(id >= 0 && id < self->store->tokens.size(), "bad token id");
+  return ids;
 }
 
 ffi::ObjectRef StoreNew(ffi::Bytes bytes, ffi::Bytes lengths, ffi::Bytes kinds, int64_t budget,
@@ -58,29 +74,101 @@ ffi::ObjectRef GrammarLoad(const StoreObject* self, ffi::Bytes table, ffi::Bytes
 
 int64_t GrammarBytes(const GrammarObject* self) { return self->grammar->table().SizeInBytes(); }
 
+ffi::ObjectRef MarkersNew(const StoreObject* self, ffi::Bytes end_ids, ffi::Bytes tool_start_ids,
+                          ffi::Bytes banned) {
+  auto object = ffi::make_object<MarkersObject>();
+  object->store = self->store;
+  const std::lock_guard lock(self->store->mutex);
+  object->markers = Translated([&] {
+    return std::make_shared<ThinkingMarkers>(*self->store, TokenIds(self, end_ids),
+                                             TokenIds(self, tool_start_ids),
+                                             TokenIds(self, banned));
+  });
+  return ffi::ObjectRef(std::move(object));
+}
+
+template <typename Kind, typename... Arguments>
+int64_t Open(const StoreObject* self, Arguments&&... arguments) {
+  const std::lock_guard lock(self->store->mutex);
+  return self->matchers.Add(self->store,
+                            std::make_unique<Kind>(std::forward<Arguments>(arguments)...));
+}
+
 int64_t MatcherOpen(const StoreObject* self, const GrammarObject* grammar) {
   Require(&grammar->grammar->store() == self->store.get(), "the grammar is another store's");
-  const std::lock_guard lock(self->store->mutex);
-  return self->matchers.Add(grammar->grammar);
+  return Open<AutomatonAnswer>(self, grammar->grammar);
+}
+
+int64_t MatcherOpenFree(const StoreObject* self) { return Open<FreeAnswer>(self, *self->store); }
+
+// `call` returns a negative number if the engine has failed.
+int64_t MatcherOpenEngine(const StoreObject* self, ffi::Function call, ffi::Tensor tensor,
+                          ffi::Bytes spelled, ffi::Bytes terminals) {
+  const Vector<uint32_t> row(tensor);
+  Require(row.stride == 1 && row.size >= self->store->tokens.words(), "the row is too short");
+  const auto checked = [call, tensor](EngineAnswer::Call what, int64_t argument) {
+    const int64_t result = call(static_cast<int32_t>(what), argument).cast<int64_t>();
+    if (result < 0) throw std::runtime_error("the engine has failed");
+    return result != 0;
+  };
+  EngineAnswer::Engine engine{checked, row.data, TokenIds(self, spelled),
+                              TokenIds(self, terminals)};
+  return Open<EngineAnswer>(self, *self->store, std::move(engine));
 }
 
 void MatcherClose(const StoreObject* self, int64_t handle) {
-  WithFields(self, handle, [&](Matcher&) { self->matchers.Remove(handle); });
+  const std::lock_guard lock(self->store->mutex);
+  self->matchers.Remove(handle);
+}
+
+void MatcherThinkFirst(const StoreObject* self, int64_t handle, const MarkersObject* markers,
+                       int32_t start, int32_t opener, int32_t reopener, int64_t max_tokens,
+                       ffi::Bytes excluded, bool forbids_empty_block, bool is_in_grammar,
+                       ffi::Array<ffi::Bytes> openings) {
+  Require(markers->store == self->store, "the markers are another store's");
+  Require(start >= 0 && start <= int32_t(ThinkingRules::Start::kEither), "bad start");
+  Require(std::max(opener, reopener) < self->store->tokens.size(), "bad token id");
+  ThinkingRules rules{
+      markers->markers,         ThinkingRules::Start(start), opener,        reopener, max_tokens,
+      TokenIds(self, excluded), forbids_empty_block,         is_in_grammar, {}};
+  for (const ffi::Bytes& opening : openings) rules.openings.emplace_back(opening);
+  WithFields(self, handle, [&](Matcher& matcher) { matcher.ThinkFirst(std::move(rules)); });
+}
+
+void MatcherStart(const StoreObject* self, int64_t handle, ffi::Bytes ids, ffi::Bytes textual,
+                  ffi::Bytes spelled, bool keeps_textual, int64_t min_tokens, bool may_wait) {
+  EndRules rules{TokenIds(self, ids), TokenIds(self, textual), TokenIds(self, spelled),
+                 keeps_textual, min_tokens};
+  WithFields(self, handle, [&](Matcher& matcher) {
+    matcher.Start(std::move(rules));
+    matcher.may_wait = may_wait;
+  });
+}
+
+void MatcherSetBudget(const StoreObject* self, int64_t handle, int64_t tokens) {
+  WithFields(self, handle, [&](Matcher& matcher) { matcher.SetBudget(tokens); });
 }
 
 bool MatcherFill(const StoreObject* self, int64_t handle, ffi::TensorView mask, int64_t row) {
   const Matrix<uint32_t> rows = RowsOf(*self->store, mask);
   Require(row >= 0 && row < rows.height, "the row is outside the mask");
   return WithMatcher(self, handle, [&](Matcher& matcher) {
-    const Mask& allowed = matcher.MaskOf(matcher.state(), matcher.tokens().size());
+    const Mask& allowed = matcher.NextTokens();
     std::fill_n(rows[row], rows.width, 0);
     allowed.AddTo(rows[row]);
     return matcher.IsComplete();
   });
 }
 
-bool MatcherAccept(const StoreObject* self, int64_t handle, int64_t token) {
-  return WithMatcher(self, handle, [&](Matcher& matcher) { return matcher.Accept(token); });
+// Returns how many it took.
+int64_t MatcherAccept(const StoreObject* self, int64_t handle, ffi::Bytes tokens) {
+  int64_t count = 0;
+  for (const int64_t token : Unpack<int64_t>(tokens)) {
+    const auto accept = [&](Matcher& matcher) { return matcher.Accept(token); };
+    if (WithMatcher(self, handle, accept) == Matcher::Outcome::kRejected) break;
+    ++count;
+  }
+  return count;
 }
 
 void MatcherRollback(const StoreObject* self, int64_t handle, int64_t count) {
@@ -92,31 +180,20 @@ bool MatcherIsComplete(const StoreObject* self, int64_t handle) {
 }
 
 int64_t MatcherLength(const StoreObject* self, int64_t handle) {
-  return WithFields(self, handle, [](Matcher& matcher) { return matcher.tokens().size(); });
+  return WithFields(self, handle, [](Matcher& matcher) { return matcher.length(); });
 }
 
-void MatcherJoin(const StoreObject* self, int64_t handle, ffi::Bytes ids, int64_t earliest,
-                 bool may_wait) {
-  WithFields(self, handle, [&](Matcher& matcher) {
-    const std::vector<int32_t> ends = Unpack<int32_t>(ids);
-    for (const int32_t id : ends) Require(id >= 0 && id < self->store->tokens.size(), "bad end id");
-    matcher.end_ids = ends;
-    matcher.may_wait = may_wait;
-    matcher.earliest_end = matcher.tokens().size() + std::clamp<int64_t>(earliest, 0, kFar);
+ffi::Optional<ffi::Bytes> MatcherAnswer(const StoreObject* self, int64_t handle, int64_t length,
+                                        ffi::Bytes extra) {
+  const std::optional<std::string> text = WithMatcher(self, handle, [&](Matcher& matcher) {
+    return matcher.AnswerAt(length, Unpack<int64_t>(extra));
   });
-}
-
-void MatcherSetBudget(const StoreObject* self, int64_t handle, int64_t tokens) {
-  WithFields(self, handle, [&](Matcher& matcher) {
-    matcher.budget = matcher.tokens().size() + std::clamp<int64_t>(tokens, 0, kNever);
-  });
+  if (!text) return std::nullopt;
+  return ffi::Bytes(*text);
 }
 
 int64_t MatcherNeed(const StoreObject* self, int64_t handle) {
-  return WithMatcher(self, handle, [](Matcher& matcher) {
-    Require(matcher.grammar().closes(), "the grammar was not loaded for closing in budget");
-    return matcher.IsComplete() ? 0 : matcher.grammar().Need(matcher.state());
-  });
+  return WithMatcher(self, handle, [](Matcher& matcher) { return matcher.Need(); });
 }
 
 bool MatcherWasNarrowed(const StoreObject* self, int64_t handle, int64_t count) {
@@ -156,11 +233,11 @@ ffi::ObjectRef PoolNew(const StoreObject* self, ffi::Tensor tensor) {
 ffi::Bytes BatchMask(const StoreObject* self, const PoolObject* pool, ffi::Bytes packed_handles,
                      ffi::Bytes trees, int64_t width, ffi::TensorView out, double slow_seconds,
                      int64_t step_work) {
-  const std::vector<int32_t> handles = Unpack<int32_t>(packed_handles);
+  const std::vector<int64_t> handles = Unpack<int64_t>(packed_handles);
   const std::vector<int64_t> links = Unpack<int64_t>(trees);
   const Vector<int32_t> numbers(out);
   Require(pool->store == self->store, "the pool is another store's");
-  Require(width >= 1 && width <= kFar, "bad width");
+  Require(width >= 1 && width <= limits::kTreeNodes, "bad width");
   const size_t count = handles.size() * width;
   Require(numbers.stride == 1 && count <= static_cast<size_t>(numbers.size), "too few numbers");
   Require(links.size() == (width > 1 ? 3 * count : 0), "the trees do not fit the batch");
@@ -185,16 +262,6 @@ ffi::Bytes BatchMask(const StoreObject* self, const PoolObject* pool, ffi::Bytes
   return Pack(call.reports);
 }
 
-int64_t PoolAdd(const PoolObject* self, ffi::TensorView mask, int64_t row) {
-  Store& store = *self->store;
-  const Matrix<uint32_t> rows = RowsOf(store, mask);
-  Require(row >= 0 && row < rows.height, "the row is outside the mask");
-  const std::lock_guard lock(store.mutex);
-  store.scratch.Clear();
-  store.scratch.bits.assign(rows[row], rows[row] + rows.width);
-  return Translated([&] { return self->pool->NumberOf(*store.known.Find(store.scratch)); });
-}
-
 ffi::Bytes PoolTakeChanged(const PoolObject* self) {
   const std::lock_guard lock(self->store->mutex);
   return Pack(self->pool->TakeChanged());
@@ -208,14 +275,19 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_bytes, StoreBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_work, StoreWork)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_load, GrammarLoad)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_bytes, GrammarBytes)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(markers_new, MarkersNew)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open, MatcherOpen)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open_free, MatcherOpenFree)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open_engine, MatcherOpenEngine)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_think_first, MatcherThinkFirst)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_start, MatcherStart)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_close, MatcherClose)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_fill, MatcherFill)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_accept, MatcherAccept)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_rollback, MatcherRollback)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_is_complete, MatcherIsComplete)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_length, MatcherLength)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_join, MatcherJoin)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_answer, MatcherAnswer)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_set_budget, MatcherSetBudget)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_need, MatcherNeed)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_was_narrowed, MatcherWasNarrowed)
@@ -223,7 +295,6 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(batch_accept, BatchAccept)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(batch_prepare, BatchPrepare)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(batch_mask, BatchMask)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(pool_new, PoolNew)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(pool_add, PoolAdd)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(pool_take_changed, PoolTakeChanged)
 
 }  // namespace grammar_guard

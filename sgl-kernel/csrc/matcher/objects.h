@@ -56,7 +56,7 @@ auto WithMatcher(const StoreObject* self, int64_t handle, Body body) {
   const auto attempt = [&] {
     Matcher& matcher = self->matchers[handle];
     decltype(body(matcher)) result{};
-    matcher.Attempt(Matcher::kAnyWork, [&] { result = body(matcher); });
+    matcher.Attempt(WorkAccount::kAnyWork, [&] { result = body(matcher); });
     return result;
   };
   return Translated(attempt, self->store->usage.get());

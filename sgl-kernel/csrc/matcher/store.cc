@@ -9,6 +9,8 @@ namespace grammar_guard {
 Store::Store(Tokens tokens, int64_t budget_bytes, bool keeps_masks)
     : tokens(std::move(tokens)),
       keeps_masks(keeps_masks),
+      nothing(known.Find({})),
+      everything(known.Find({std::vector(this->tokens.words(), ~0u), {}, {}, {}})),
       budget_bytes_(budget_bytes),
       evict_above_(budget_bytes - budget_bytes / 16) {}
 
@@ -17,6 +19,16 @@ void Store::BeginRequest() {
   borrowed_.clear();
   has_just_evicted = usage->bytes > evict_above_;
   if (has_just_evicted) Evict();
+}
+
+const Mask& Store::Edited(const Mask& mask, const std::vector<int32_t>& added,
+                          const std::vector<int32_t>& removed) {
+  if (added.empty() && removed.empty()) return mask;
+  scratch.Clear();
+  scratch.parts.push_back(&mask);
+  scratch.tokens = added;
+  scratch.removed = removed;
+  return Borrow(known.Find(scratch));
 }
 
 void Store::Clear() {

@@ -30,6 +30,9 @@ class Store {
   void Track(std::weak_ptr<Grammar> grammar);
   // Keeps a mask until the next `BeginRequest`.
   const Mask& Borrow(MaskPtr mask) { return *borrowed_.emplace_back(std::move(mask)); }
+  // The mask with some tokens added, and then some removed. It is borrowed.
+  const Mask& Edited(const Mask& mask, const std::vector<int32_t>& added,
+                     const std::vector<int32_t>& removed = {});
   uint64_t clock() const { return lexeme_masks.clock; }
 
   std::mutex mutex;
@@ -39,6 +42,7 @@ class Store {
   Lexemes lexemes{tokens.longest(), usage};
   KnownMasks known{usage, keeps_masks};
   LexemeMasks lexeme_masks{tokens, known};
+  const MaskPtr nothing, everything;
   MaskRecipe scratch;
   bool has_just_evicted = false;  // In the last `BeginRequest`, whose time is no request's.
   int64_t work_done = 0;          // By all matchers, ever.

@@ -46,6 +46,45 @@ Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vect
   with_quote_ = Trie(std::move(quoted));
   slices_ = Slices(entries, words());
   trie_ = Trie(std::move(entries));
+
+  const auto row_of = [&](auto has) {
+    std::vector<uint32_t> row(words());
+    for (int32_t token = 0; token < size(); ++token) {
+      row[token >> 5] |= uint32_t{has(token)} << (token & 31);
+    }
+    return row;
+  };
+  text_bits_ = row_of([&](int32_t token) { return kinds_[token] == TokenKind::kText; });
+  for (int state = 0; state < kValidUtf8States; ++state) {
+    valid_after_[state] =
+        row_of([&](int32_t token) { return Utf8After(Utf8(state), token) != Utf8::kInvalid; });
+  }
+}
+
+Utf8 Tokens::Utf8After(Utf8 state, int64_t token) const {
+  if (KindOf(token) != TokenKind::kText) return state == Utf8::kWhole ? state : Utf8::kInvalid;
+  for (const char byte : BytesOf(token)) {
+    if ((state = AfterByte(state, byte)) == Utf8::kInvalid) break;
+  }
+  return state;
+}
+
+std::optional<std::vector<int32_t>> Tokens::Spell(std::string_view bytes) const {
+  // From the end back: the longest token at each offset after which the rest can be spelt.
+  std::vector<int32_t> longest(bytes.size(), -1);
+  for (size_t start = bytes.size(); start-- > 0;) {
+    int32_t node = 0;
+    for (size_t end = start + 1; end <= bytes.size(); ++end) {
+      if ((node = trie_.Child(node, static_cast<uint8_t>(bytes[end - 1]))) == 0) break;
+      const int32_t token = trie_.LastTokenAt(node);
+      if (token >= 0 && (end == bytes.size() || longest[end] >= 0)) longest[start] = token;
+    }
+  }
+  std::vector<int32_t> tokens;
+  for (size_t start = 0; start < bytes.size(); start += BytesOf(tokens.back()).size()) {
+    if (tokens.emplace_back(longest[start]) < 0) return std::nullopt;
+  }
+  return tokens;
 }
 
 }  // namespace grammar_guard

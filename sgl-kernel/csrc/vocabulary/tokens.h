@@ -1,12 +1,15 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "vocabulary/slices.h"
 #include "vocabulary/trie.h"
+#include "vocabulary/utf8.h"
 
 namespace grammar_guard {
 
@@ -28,7 +31,15 @@ class Tokens {
     return {bytes_.data() + starts_[token], starts_[token + 1] - starts_[token]};
   }
 
+  // A token that is not text may come only between characters.
+  Utf8 Utf8After(Utf8 state, int64_t token) const;
+  // The tokens that keep a text valid, as a row of bits.
+  const std::vector<uint32_t>& ValidAfter(Utf8 state) const { return valid_after_[int(state)]; }
+
   // These cover the text tokens alone.
+  const std::vector<uint32_t>& text_bits() const { return text_bits_; }
+  // Few tokens with these bytes, or nothing if the vocabulary cannot spell them.
+  std::optional<std::vector<int32_t>> Spell(std::string_view bytes) const;
   int32_t longest() const { return longest_; }
   const Trie& trie() const { return trie_; }
   const Trie& with_quote() const { return with_quote_; }
@@ -46,6 +57,8 @@ class Tokens {
   int32_t longest_ = 0;
   Trie trie_, with_quote_;
   Slices slices_;
+  std::vector<uint32_t> text_bits_;
+  std::array<std::vector<uint32_t>, kValidUtf8States> valid_after_;
   std::vector<int32_t> spanning_[2], reopening_;
 };
 

@@ -4,6 +4,7 @@ The id is `fault/<kind>/<after>/<rank>/<unique>`. The fault strikes once the req
 tokens, on that rank or on `all`.
 """
 
+import dataclasses
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 
 from grammar_guard.hooks import Hook, apply
 from grammar_guard_kernel.cpu import CpuKernel
+from grammar_guard_kernel.library import function
 
 here = SimpleNamespace(reqs=[], rank=0, lengths={})
 
@@ -51,17 +53,29 @@ def spoil_ids(ids):
             ids[index * width : (index + 1) * width] = bad
 
 
-class FaultyMatcher:
-    def __init__(self, matcher, req):
-        self.matcher, self.req = matcher, req
+def lose_matchers(kind, is_called=lambda guard: True):
+    """Closes native matchers behind their requests' backs, so that the next native call fails."""
+    for req in here.reqs:
+        guard = getattr(req.grammar, "guard", None)
+        if guard and fault_of(req, len(req.output_ids)) == kind and is_called(guard):
+            function("matcher_close")(guard.matcher.store.object, guard.matcher.handle)
 
-    def __getattr__(self, name):
-        kind = fault_of(self.req, len(self.req.output_ids))
-        if name == kind:
-            raise RuntimeError("injected")
-        if name == "native":  # Its masks then go through the other calls.
-            return lambda: None
-        return getattr(self.matcher, name)
+
+def on_mask_batch(original, pool, *args):
+    pool._store.flush()
+    lose_matchers("fill")
+    return original(pool, *args)
+
+
+def on_flush(original, store):
+    if store.queue:
+        lose_matchers("accept", lambda guard: guard.handle in store.queue[::2])
+    original(store)
+
+
+def on_answer(original, matcher, *args):
+    lose_matchers("answer", lambda guard: guard.matcher is matcher)
+    return original(matcher, *args)
 
 
 def on_scheduler(original, scheduler):
@@ -101,20 +115,13 @@ def on_accept(original, *args, **kwargs):
     return accept
 
 
-def on_bind(original, state, req, answer, entry):
+def on_bind(original, state, req, pending, entry):
     if fault_of(req, 0) == "matcher" and entry.prepared is not None:
-        import dataclasses
-
         broken = SimpleNamespace(matcher=lambda: 1 / 0)
         entry = dataclasses.replace(
             entry, prepared=dataclasses.replace(entry.prepared, compiled=broken)
         )
-    original(state, req, answer, entry)
-    if req.grammar is not None and req.rid.startswith(
-        ("fault/fill/", "fault/accept/", "fault/rollback/", "fault/is_complete/")
-    ):
-        guard = req.grammar.guard
-        guard._outer, guard._native, guard.handle = FaultyMatcher(guard._outer, req), None, -1
+    original(state, req, pending, entry)
 
 
 def on_verify_mask(original, builder, batch, tokens, *args):
@@ -158,6 +165,9 @@ def register():
         f"{srt}.layers.sampler.Sampler.forward": on_sampler,
         "grammar_guard.host.admission._bind": on_bind,
         "grammar_guard.step.batch.MaskBuilder.verify": on_verify_mask,
+        "grammar_guard_kernel.matcher.Pool.mask_batch": on_mask_batch,
+        "grammar_guard_kernel.matcher.Store.flush": on_flush,
+        "grammar_guard_kernel.matcher.Matcher.answer": on_answer,
     }
     if find_spec(f"{srt}.sampling.sampling_pipeline"):
         hooks[f"{srt}.sampling.sampling_pipeline.VerifyStep.adjust"] = on_adjust

@@ -17,9 +17,10 @@ __all__ = ["read_gbnf"]
 def read_gbnf(text: str, settings: Settings) -> Reading:
     grammar, origins, literals = parse(text.removeprefix("\ufeff"), settings)
     require_a_match(grammar, origins)
-    is_capped = "max_" in text and any(isinstance(n, Capped) for n in postorder(*grammar.rules))
-    if is_capped:
-        grammar, dropped = for_xgrammar(grammar, {})
+    nodes = postorder(*grammar.rules) if "max_chars" in text else ()
+    needs_xgrammar = any(isinstance(n, Capped) and n.characters is not None for n in nodes)
+    if needs_xgrammar:
+        grammar, dropped = for_xgrammar(grammar)
         if dropped:
             raise GuardError(Cause.UNSUPPORTED, f"no mask can enforce {dropped[0]}")
-    return Reading(grammar, is_capped=is_capped, literals=literals)
+    return Reading(grammar, needs_xgrammar=needs_xgrammar, literals=literals)

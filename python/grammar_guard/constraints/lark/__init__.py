@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from grammar_guard.constraints.assembly import Assembly
-from grammar_guard.constraints.forms import JsonStyle, NativeGrammar, Reading
+from grammar_guard.constraints.forms import JsonStyle, LlguidanceGrammar, Reading
 from grammar_guard.constraints.ir import Node
 from grammar_guard.constraints.lark.rules import assemble
 from grammar_guard.constraints.lark.spelling import HEAD, ForLLGuidance, Spelling
@@ -32,7 +32,7 @@ def read_lark(text: str, style: JsonStyle, settings: Settings) -> Reading:
     try:
         return assembled(_assemble, text, style, settings)
     except ForLLGuidance:
-        return Reading(NativeGrammar(text))
+        return Reading(LlguidanceGrammar(text))
 
 
 def assemble_lark(text: str, assembly: Assembly) -> Node:

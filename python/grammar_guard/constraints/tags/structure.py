@@ -60,9 +60,7 @@ class _Structure:
                 return tags if fields.get("at_least_one") else optional(tags)
             case "any_text":
                 markers, most = self._excluded(fields, ends), fields.get("max_chars")
-                if "max_tokens" in fields:
-                    return assembly.capped(assembly.free(markers), fields["max_tokens"], most)
-                return assembly.free(markers, most)
+                return assembly.capped(assembly.free(markers, most), fields.get("max_tokens"))
             case "token":
                 return assembly.token(_token([fields["token"]]))
             case "exclude_token":

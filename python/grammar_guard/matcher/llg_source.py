@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from grammar_guard.constraints.forms import NativeGrammar
-from grammar_guard.matcher.protocol import Plan
+from grammar_guard.constraints.forms import LlguidanceGrammar
+from grammar_guard.matcher.plan import Plan
 from grammar_guard.matcher.tokens import Spellings
 
 # Without it, llguidance allows text that the grammar forces in only one tokenization.
@@ -17,7 +17,7 @@ _PART = re.compile(
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|(.))")
 
 
-def plan_native(grammar: NativeGrammar, spellings: Spellings) -> Plan:
+def plan_llguidance(grammar: LlguidanceGrammar, spellings: Spellings) -> Plan:
     """Gives each token by its id, and finds the control tokens that the grammar names."""
     terminals: set[int] = set()
     literals = []
@@ -43,5 +43,4 @@ def plan_native(grammar: NativeGrammar, spellings: Spellings) -> Plan:
         source,
         spelled_tokens=spellings.named_in(literals),
         token_terminals=frozenset(terminals),
-        takes_any_bytes=True,
     )
