@@ -1,5 +1,6 @@
 """The guard and its peers in one process, on Llama 3's vocabulary."""
 
+import functools
 import json
 import logging
 import warnings
@@ -70,23 +71,33 @@ class Stock(Backend):
 class Guard(Backend):
     """With the default settings, the sandbox, and the hooks that a scheduler has.
 
-    `options` go into each schema's `x-grammar-guard`.
+    `options` go into each schema's `x-grammar-guard`. With a `thought`, each request thinks first,
+    and has written that much.
     """
 
     BUDGET = 8192  # For `close_in_budget`: more tokens than any document has.
 
-    def __init__(self, name="guard", options=None):
+    def __init__(self, name="guard", options=None, thought=None):
         nursery = Nursery()
+        from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
         from sglang.srt.plugins import load_plugins
         from sglang.srt.sampling import grammar_mask
 
         from grammar_guard.constraints.forms import JsonStyle
         from grammar_guard.host.backend import start_runtime
+        from grammar_guard.host.grammar import PendingGrammar
+        from grammar_guard.host.thinking import thinking_rules
         from grammar_guard.vocab import Vocabulary
 
         load_plugins()
         vocab = Vocabulary.from_tokenizer(vocabularies.load("llama3"), VOCAB_SIZE, EOS_IDS)
-        self.name, self._options, self._thinking = name, options, None
+        self.name, self._options, self._thinking, self._thought = name, options, None, []
+        if thought is not None:
+            encode = functools.partial(vocabularies.load("llama3").encode, add_special_tokens=False)
+            reasoner = ReasonerGrammarObject(PendingGrammar(None), encode("</think>"))
+            reasoner.maybe_init_reasoning(True)
+            self._thinking = thinking_rules(reasoner, tuple(encode("<tool_call>")), vocab)
+            self._thought = encode(thought)
         self.runtime = start_runtime(nursery, vocab, JsonStyle())
         self.runtime.masks.reserve("cpu")
         self.decode_mask = grammar_mask.build_grammar_mask
@@ -112,7 +123,9 @@ class Guard(Backend):
 
         def new_grammar():
             guard = GuardedMatcher(prepared.compiled.matcher, rules, state.vocab, state.settings)
-            return RequestGrammar(guard, constraint)
+            grammar = RequestGrammar(guard, constraint)
+            self.accept([grammar], [self._thought])
+            return grammar
 
         return new_grammar
 

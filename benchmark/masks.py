@@ -2,7 +2,7 @@
 
 The backends take the same steps in turn. Each request replays one valid instance of a MaskBench
 schema from its start, and each schema comes once, so it is new to every backend. The guard starts
-each line as it is after a server's start.
+each line as it is after a server's start, and has `key_order: loose`.
 """
 
 import argparse
@@ -28,7 +28,8 @@ from support.configurations import ROOT
 FIRST_CHILD = [1, 4, -1, -1, 6, -1, 7, -1]
 NEXT_SIBLING = [-1, 2, 3, -1, 5, -1, -1, -1]
 TRUE_PATH = (1, 4, 6, 7)
-OPTIONS = {"key_order": "loose", "undeclared_keys": True, "close_in_budget": True}
+LOOSE = {"key_order": "loose"}
+OPTIONS = LOOSE | {"undeclared_keys": True, "close_in_budget": True}
 
 
 class Request:
@@ -175,7 +176,7 @@ def read_documents(folder):
 
 
 def main():
-    parts = ["stock", "glrmask", "options"]
+    parts = ["stock", "glrmask", "thinking", "options"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "maskbench", nargs="?", type=Path, default=ROOT / "../shared/data/maskbench"
@@ -190,7 +191,7 @@ def main():
     args = parser.parse_args()
 
     clock = time.process_time if args.cpu_time else time.perf_counter
-    workload, guard = Workload(read_documents(args.folder or args.maskbench)), Guard()
+    workload, guard = Workload(read_documents(args.folder or args.maskbench)), Guard(options=LOOSE)
     results, lines = {}, []
 
     def compare(peers, steps, batches):
@@ -215,6 +216,13 @@ def main():
     elif "glrmask" in args.only:
         for line in compare([GLRMask()], ["decode"], [64]):
             results |= {"glrmask_ratio": line["speedup_with_accept"], "glrmask": line}
+    if "thinking" in args.only:
+        # The one writes each document as its thinking, and the other as its answer.
+        thinkers = [Guard("thinking", LOOSE, ""), Guard("after thinking", LOOSE, "Hm.</think>")]
+        for line in compare(thinkers, ["decode"], [64]):
+            plain, *others = line["mean_ms"].values()
+            print(f"  a token of a request that thinks costs {max(others) / plain:.2f}x at most")
+            results |= {"thinking_ratio": max(others) / plain, "thinking": line}
     if "options" in args.only:
         for line in compare([Guard("options on", OPTIONS)], ["decode"], [64]):
             results |= {"options_ratio": line["speedup_with_accept"], "options": line}

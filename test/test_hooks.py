@@ -12,6 +12,7 @@ from grammar_guard.host import seams
 def host(monkeypatch):
     source = """if True:
         def double(x): return 2 * x
+        def scaled(x, factor=1, *, offset=0): return x * factor + offset
         class Thing:
             @staticmethod
             def static(x): return x
@@ -39,13 +40,48 @@ def test_functions_methods_and_earlier_imports_are_wrapped(host):
 
 @pytest.mark.parametrize(
     "moved",
-    [Hook("host.gone", add_one, ""), Hook("host.Thing.static", lambda original: 0, "")],
-    ids=["name", "parameters"],
+    [
+        Hook("host.gone", add_one),
+        Hook("host.Thing.static", lambda original, x, y: 0),
+        Hook("host.scaled", lambda original, factor, x: 0),
+        Hook("host.scaled", lambda original, x, *, shift: 0),
+        Hook("host.Thing", dict),
+    ],
+    ids=["name", "fewer parameters", "order", "keyword", "class"],
 )
 def test_one_moved_seam_stops_them_all(host, moved):
     with pytest.raises(HookError, match=moved.target):
         apply([Hook("host.double", add_one, ""), moved])
     assert host[0].double(2) == 4
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        lambda original, value: -original(value),
+        lambda original, *args: -original(*args),
+        lambda original, value, **kwargs: -original(value, **kwargs),
+    ],
+)
+def test_arguments_that_a_wrapper_does_not_know_are_passed_on(host, wrapper):
+    apply([Hook("host.scaled", wrapper)])
+    scaled = host[0].scaled
+    assert [scaled(2), scaled(2, 3), scaled(2, factor=3, offset=1), scaled(x=2)] == [-2, -6, -7, -2]
+
+
+def test_a_subclass_takes_a_classs_place_while_its_overrides_fit(host):
+    class Ours(host[0].Thing):
+        def static(self, x):
+            return -x
+
+    class Stale(host[0].Thing):
+        def renamed(self):
+            return 0
+
+    with pytest.raises(HookError, match="no method renamed"):
+        apply([Hook("host.Thing", Stale)])
+    apply([Hook("host.Thing", Ours)])
+    assert host[0].Thing().static(1) == -1
 
 
 @pytest.mark.parametrize("switch", ["on", "off", "misspelt"])

@@ -80,6 +80,10 @@ class Settings:
     draft_rows: int = 0
     """Logits rows of a GRAMMAR step, past which its trees are narrowed. 0 chooses by device."""
 
+    # Starting.
+    require_tested_sglang: bool = False
+    """Refuse to start if a function that the guard relies on differs from the tested release's."""
+
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> Settings:
         """Raises `ValueError` for a variable that is misspelt or has a bad value."""

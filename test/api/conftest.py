@@ -178,9 +178,10 @@ def _compiled(constraint):
 def route():
     """Makes a `Route` from the names of a tool parser and a reasoning parser."""
     with pytest.MonkeyPatch.context() as patch, get_context().override_server_args():
-        for hook in seams.tools():
+        listed = hooks.declared_in(*seams.TOOLS)
+        for hook in listed:
             owner, name = hooks.resolve(hook)
             patch.setattr(owner, name, getattr(owner, name))  # So that it is put back.
         patch.setitem(FunctionCallParser.ToolCallParserEnum, NO_PARSER, None)
-        hooks.apply(seams.tools())
+        hooks.apply(listed)
         yield functools.cache(Route)

@@ -12,6 +12,7 @@ from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 
 from grammar_guard.api.tools.syntax import SYNTAXES
+from grammar_guard.api.turn import family_of
 
 DETECTORS = dict(FunctionCallParser.ToolCallParserEnum)
 NEEDS_ITS_MODEL = {"ergo", "response_template"}
@@ -122,7 +123,7 @@ ARGUMENTS = {
 NATIVE = [
     (parser, syntax)
     for parser in TOOL_PARSERS
-    for syntax in SYNTAXES.get(DETECTORS[parser].__name__, ())
+    for syntax in SYNTAXES.get(family_of(DETECTORS[parser]), ())
     if syntax.trigger
 ]
 

@@ -168,6 +168,16 @@ def test_doctor(capsys):
     assert "token ids 128256 text 128000 end 3" in report
 
 
+@pytest.mark.parametrize("required", ["off", "on"])
+def test_doctor_names_a_function_that_has_changed(required, monkeypatch, capsys):
+    monkeypatch.setattr("sglang.srt.managers.req.Req._check_str_based_finish", main)
+    monkeypatch.setenv("GRAMMAR_GUARD_REQUIRE_TESTED_SGLANG", required)
+    assert main(["doctor"]) == (required == "on")
+    report = " ".join(capsys.readouterr().out.split())
+    assert "changed sglang.srt.managers.req.Req._check_str_based_finish" in report
+    assert report.count(" changed ") == 1
+
+
 @pytest.mark.parametrize("env", [("GRAMMAR_GUARD", "off"), ("SGLANG_PLUGINS", "another")])
 def test_doctor_sees_a_guard_that_would_not_load(env, monkeypatch, capsys):
     monkeypatch.setenv(*env)

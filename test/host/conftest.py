@@ -5,7 +5,6 @@ from array import array
 from types import SimpleNamespace
 
 import pytest
-from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.managers.req import Req
 from sglang.srt.managers.scheduler_components.request_list import IndexedReqList, ListKind
 from sglang.srt.runtime_context import get_context, get_parallel
@@ -14,6 +13,7 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.host import admission, finish, replies, runtime
 from grammar_guard.host.backend import GuardBackend, start_runtime
+from grammar_guard.host.manager import GuardManager
 from grammar_guard.sandbox.cache import merge_verdicts
 from grammar_guard.sandbox.workers import Nursery
 from support.vocabularies import toy
@@ -26,7 +26,7 @@ class Host:
 
     def __init__(self):
         self.state = start_runtime(Nursery(), VOCAB, JsonStyle())
-        self.manager = GrammarManager.__new__(GrammarManager)
+        self.manager = GuardManager.__new__(GuardManager)
         self.manager.grammar_backend = GuardBackend(self.state)
         self.manager.grammar_queue = IndexedReqList(ListKind.GRAMMAR, abort=self.manager._abort)
         self.manager._enable_strict_thinking = False
@@ -57,7 +57,7 @@ class Host:
             cache.look_up(Constraint(kind, getattr(req.sampling_params, kind)))
             while cache.pending:
                 cache.settle(merge_verdicts([cache.local_verdicts()]))
-        assert not admission.admit(GrammarManager.process_req_with_grammar, self.manager, req)
+        assert not self.manager.process_req_with_grammar(req)
         return req
 
     def commit(self, req, tokens):

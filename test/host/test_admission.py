@@ -3,7 +3,6 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.disaggregation.mode import DisaggregationMode
 from sglang.srt.managers.scheduler import Scheduler
 
@@ -21,7 +20,7 @@ def first_bytes(req):
 
 def test_a_new_constraint_waits_in_the_grammar_queue(host):
     req = host.new_request(regex="never seen")
-    assert admission.admit(GrammarManager.process_req_with_grammar, host.manager, req)
+    assert host.manager.process_req_with_grammar(req)
     assert req in list(host.manager.grammar_queue)
 
 
@@ -65,7 +64,7 @@ def test_a_long_beginning_is_matched_a_little_in_each_step(host):
     schema, beginning = json.dumps({"type": "array"}), json.dumps(["some words"] * 3000)[:-1]
     host.admit(json_schema=schema)
     req = host.new_request(json_schema=schema, custom_params={CONTINUED_JSON: beginning})
-    assert admission.admit(GrammarManager.process_req_with_grammar, host.manager, req)
+    assert host.manager.process_req_with_grammar(req)
     steps, spent = 1, [0]
     while not waiting.prepare(host.state, [req]):
         steps += 1

@@ -22,6 +22,10 @@ del Scheduler.maybe_sleep_on_idle
 runpy.run_module("sglang.launch_server", run_name="__main__")
 """
 
+CHANGED_FUNCTION = MOVED_SEAM.replace(
+    "del Scheduler.maybe_sleep_on_idle", "Scheduler.maybe_sleep_on_idle = lambda self, new=1: None"
+)
+
 OLD_TREE_HOOK = """
 from types import SimpleNamespace
 
@@ -110,6 +114,13 @@ def test_a_moved_seam_stops_the_server():
     done = run(sys.executable, "-c", MOVED_SEAM, "--model-path", tiny_llama3())
     assert done.returncode == 1
     assert "Grammar Guard cannot start: cannot hook" in done.stderr.splitlines()[-2]
+
+
+def test_a_changed_function_stops_the_server_if_the_operator_asks():
+    command = sys.executable, "-c", CHANGED_FUNCTION, "--model-path", tiny_llama3()
+    done = run(*command, GRAMMAR_GUARD_REQUIRE_TESTED_SGLANG="on")
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-2].endswith("Scheduler.maybe_sleep_on_idle")
 
 
 def refusal_of(*flags, **env):

@@ -70,3 +70,12 @@ def test_the_dashboard_and_the_alerts_use_only_series_and_labels_that_exist(serv
         names = re.findall(r"grammar_guard_\w+", query)
         assert names and set(names) <= labels.keys(), query
         assert set(re.findall(r"(?:by \(|\{)(\w+)", query)) <= labels[names[0]], query
+
+
+@pytest.mark.server("overlap", "eagle", "grammar-tp2", "dp2", "0.5.23")
+def test_a_function_that_differs_from_the_tested_release_is_named(server, request):
+    is_changed = request.node.callspec.params["server"] == "eagle"
+    name = "sglang.srt.managers.req.Req._check_token_based_finish"
+    info = requests.get(f"{server.url}/server_info", timeout=60).json()["grammar_guard"]
+    assert info["changed_functions"] == [name] * is_changed
+    assert (name in server.log()) == is_changed

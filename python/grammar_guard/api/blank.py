@@ -1,7 +1,7 @@
 """Removes the *blank*: whitespace between the thinking's end marker and the end of its token.
 
-The scheduler starts the grammar after it (`request/thinking.py`). Only the token ids tell it from
-whitespace that starts the answer, and a reasoning parser is given none.
+The scheduler starts the grammar after it (`csrc/matcher/thinking.h`). Only the token ids tell it
+from whitespace that starts the answer, and a reasoning parser is given none.
 """
 
 from __future__ import annotations

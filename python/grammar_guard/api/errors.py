@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from grammar_guard.api import exchange
 from grammar_guard.errors import Cause
+from grammar_guard.hooks import hook
 
 # The start of `GuardError.message`. `/v1/responses` may put a status before it.
 _CAUSE = rf"(?:\d+: )?\[({'|'.join(cause.value for cause in Cause)})[] ]"
@@ -25,6 +26,7 @@ def cause_in(message: Any) -> Cause | None:
     return Cause(found[1]) if found else None
 
 
+@hook("sglang.srt.entrypoints.http_server.ORJSONRoute.handle")
 async def handle(
     original: Callable[..., Awaitable[None]], route: Any, scope: Scope, receive: Receive, send: Send
 ) -> None:
@@ -64,6 +66,7 @@ def _explain(body: bytes, headers: MutableHeaders, this: exchange.Exchange) -> b
     return body
 
 
+@hook("sglang.srt.managers.tokenizer_manager.TokenizerManager._handle_abort_finish_reason")
 async def note_abort(
     original: Callable[..., Awaitable[Any]], manager: Any, out: Any, *args: Any, **kwargs: Any
 ) -> Any:
@@ -95,9 +98,12 @@ def name_item(error: Exception, index: int) -> None:
             error.args = (f"{error} (item {index} of the batch)",)
 
 
+@hook("sglang.srt.managers.tokenizer_manager.TokenizerManager._collect_batch_responses")
 async def collect_batch(
     original: Callable[..., Awaitable[Any]], manager: Any, replies: list[AsyncGenerator[Any, None]]
 ) -> Any:
+    """A batch's error does not say which item failed."""
+
     async def numbered(index: int, reply: AsyncGenerator[Any, None]) -> AsyncGenerator[Any, None]:
         async with contextlib.aclosing(reply):
             try:

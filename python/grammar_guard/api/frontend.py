@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from grammar_guard.hooks import hook
 
+
+@hook("sglang.lang.backend.runtime_endpoint.RuntimeEndpoint.generate_stream")
 def generate_stream(
     original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any
 ) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from grammar_guard import limits
+from grammar_guard.hooks import hook
 
 PATH = "/grammar_guard/notes"
 
@@ -41,7 +42,9 @@ class NoteBoard:
         return None
 
 
+@hook("sglang.srt.disaggregation.common.conn.CommonKVBootstrapServer._setup_routes")
 def add_route(original: Callable[..., None], server: Any) -> None:
+    """The two sides have no place to say that they have given up."""
     original(server)
     board = NoteBoard()
 

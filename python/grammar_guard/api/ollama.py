@@ -17,6 +17,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from grammar_guard.api import errors, exchange, request_fields
 from grammar_guard.api.request_fields import Field
 from grammar_guard.errors import GuardError
+from grammar_guard.hooks import hook
 
 
 class _ConstrainedManager:
@@ -43,9 +44,14 @@ class _ConstrainedManager:
             yield out | {"text": text}
 
 
+@hook(
+    "sglang.srt.entrypoints.ollama.serving.OllamaServing.handle_chat",
+    "sglang.srt.entrypoints.ollama.serving.OllamaServing.handle_generate",
+)
 async def handle(
     original: Callable[..., Awaitable[Any]], serving: Any, request: Any, raw_request: Any
 ) -> Any:
+    """`format` is ignored, and every ending is reported as `stop`."""
     try:
         field = await request_fields.read(raw_request, extra={"format": "ollama"})
     except GuardError as error:

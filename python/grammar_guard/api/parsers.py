@@ -11,21 +11,24 @@ from grammar_guard.api.tools.constraint import stock_tools
 from grammar_guard.api.tools.detector import CallDetector
 from grammar_guard.api.tools.reader import CallReader
 from grammar_guard.api.turn import turn_of, turn_of_tools
+from grammar_guard.hooks import hook
 
 # These reasoning parsers also remove or add markers around free text, so they have to see it.
 _EDIT_PROSE = {
-    "Apertus2509Detector",
-    "CohereCommand4Detector",
-    "GigaChat4Detector",
-    "GptOssDetector",
-    "KimiK3Detector",
-    "MiniMaxAppendThinkDetector",
+    "apertus2509",
+    "cohere_command4",
+    "gigachat4",
+    "gpt-oss",
+    "kimi_k3",
+    "minimax-append-think",
 }
 
 
+@hook("sglang.srt.function_call.function_call_parser.FunctionCallParser.__init__")
 def make_tool_parser(
     original: Callable[..., None], parser: Any, tools: Any, *args: Any, **kwargs: Any
 ) -> None:
+    """A parser changes values, and finds calls inside strings."""
     turn = turn_of_tools(tools)
     # The first parser is made with the prompt, and is only asked for SGLang's own grammar.
     contract = turn and (turn.contract if turn.is_settled else turn.find_contract({}))
@@ -51,15 +54,18 @@ def make_tool_parser(
     return None
 
 
+@hook("sglang.srt.parser.reasoning_parser.ReasoningParser.__init__")
 def make_reasoning_parser(
     original: Callable[..., None], parser: Any, *args: Any, **kwargs: Any
 ) -> None:
+    """A parser cuts a constrained answer at a marker inside it."""
     original(parser, *args, **kwargs)
     turn, stock = turn_of(kwargs.get("request", args[3] if args[3:] else None)), parser.detector
     if turn is None or not turn.is_constrained:
         return
     if frames_answer(stock) or (turn.contract and not turn.contract.syntaxes):
         return
-    edits_prose = type(stock).__name__ in _EDIT_PROSE or stock._force_nonempty_content
+    is_editor = type(stock) in map(parser.DetectorMap.get, _EDIT_PROSE)
+    edits_prose = is_editor or stock._force_nonempty_content
     if turn.is_exact or not edits_prose:
         parser.detector = ThinkingDetector(stock, lambda: turn.opening(stock))

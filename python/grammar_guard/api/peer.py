@@ -23,6 +23,7 @@ from sglang.srt.utils.network import NetworkAddress
 from grammar_guard import limits
 from grammar_guard.api.errors import cause_in
 from grammar_guard.api.note_board import PATH, Note
+from grammar_guard.hooks import hook
 
 logger = logging.getLogger("grammar_guard")
 
@@ -104,18 +105,21 @@ class _Link:
             self._manager.abort_request(rid)
 
 
+@hook("sglang.srt.managers.tokenizer_manager.TokenizerManager._wait_one_response")
 def watch_room(
-    original: Callable[..., Any], manager: Any, request: Any, *args: Any, **kwargs: Any
+    original: Callable[..., Any], manager: Any, obj: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    if (url := _board_url(manager, request)) is not None:
-        state = kwargs.get("state") or manager.rid_to_state[request.rid]
+    """A request waits five minutes for a side that has refused it."""
+    if (url := _board_url(manager, obj)) is not None:
+        state = kwargs.get("state") or manager.rid_to_state[obj.rid]
         links = vars(manager).setdefault(_LINKS, weakref.WeakValueDictionary())
         link = links.get(url) or links.setdefault(url, _Link(manager, url))
-        link.watch(room := _Room(link, str(request.bootstrap_room), state))
+        link.watch(room := _Room(link, str(obj.bootstrap_room), state))
         vars(state)[_ROOM] = room
-    return original(manager, request, *args, **kwargs)
+    return original(manager, obj, *args, **kwargs)
 
 
+@hook("sglang.srt.managers.tokenizer_manager.TokenizerManager._handle_abort_finish_reason")
 async def share_failure(
     original: Callable[..., Awaitable[Any]],
     manager: Any,
@@ -124,7 +128,7 @@ async def share_failure(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """Sees every request's last message, before an abort is turned into an error."""
+    """One side's error never reaches the other. This sees every request's last message."""
     room: _Room | None = vars(state).pop(_ROOM, None)
     reason = out["meta_info"]["finish_reason"]
     if room is not None and reason.get("type") == "abort" and not state.output_ids:

@@ -14,12 +14,14 @@ from sglang.srt.entrypoints.openai import protocol
 from grammar_guard.api import continuation, exchange, request_fields
 from grammar_guard.api.request_fields import Field
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.hooks import hook
 
 Handler = Callable[..., Awaitable[Any]]
 
 
+@hook("sglang.srt.entrypoints.openai.serving_base.OpenAIServingBase.handle_request")
 async def handle_request(original: Handler, serving: Any, request: Any, raw_request: Any) -> Any:
-    """Chat and completions."""
+    """Chat and completions ignore other servers' constraint fields, and edit a flat schema."""
     is_chat = isinstance(request, protocol.ChatCompletionRequest)
     if is_chat or isinstance(request, protocol.CompletionRequest):
         known = ("regex", "ebnf", "response_format", *(() if is_chat else ("json_schema",)))
@@ -33,9 +35,11 @@ async def handle_request(original: Handler, serving: Any, request: Any, raw_requ
     return await original(serving, request, raw_request)
 
 
+@hook("sglang.srt.entrypoints.openai.serving_responses.OpenAIServingResponses.create_responses")
 async def create_responses(
     original: Handler, serving: Any, request: Any, raw_request: Any = None
 ) -> Any:
+    """Every constraint field but `text.format` is ignored."""
     try:
         field = await request_fields.read(raw_request, ["text.format"], {"text.format": "format"})
         if field is not None and field.name != "text.format" and serving.use_harmony:
@@ -53,8 +57,9 @@ async def create_responses(
     return await original(serving, request, raw_request)
 
 
+@hook("sglang.srt.entrypoints.anthropic.serving.AnthropicServing.handle_messages")
 async def handle_messages(original: Handler, serving: Any, request: Any, raw_request: Any) -> Any:
-    """Anthropic's route."""
+    """Anthropic's route ignores `output_format`."""
     extra = {"output_format": "format", "output_config.format": "format"}
     try:
         field = await request_fields.read(raw_request, extra=extra)

@@ -12,13 +12,15 @@ from grammar_guard.api import errors, exchange
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.options import marked, marked_tag
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.hooks import hook
 
 _KINDS = get_args(Kind)
 _GREEDY = 1e-6  # SGLang's own threshold for a temperature.
 
 
+@hook("sglang.srt.managers.io_struct.GenerateReqInput.normalize_batch_and_arguments")
 def normalize(original: Callable[..., None], request: Any) -> None:
-    """Raises `ValueError` before any item of a batch has been sent."""
+    """A constraint that is not a string reaches the scheduler. This raises before any is sent."""
     original(request)
     if isinstance(request.sampling_params, dict):
         request.sampling_params = _normalized(request.sampling_params)

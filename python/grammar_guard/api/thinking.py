@@ -25,8 +25,8 @@ def frames_answer(detector: Any) -> bool:
 
 def tool_start_of(detector: Any) -> str | None:
     """A marker that counts only at the start of a line is left out, as in SGLang's scheduler."""
-    anchored = getattr(detector, "tool_start_at_line_start", False)
-    return None if anchored else detector.tool_start_token
+    has_markers = isinstance(detector, BaseReasoningFormatDetector)
+    return None if has_markers and detector.tool_start_at_line_start else detector.tool_start_token
 
 
 class ThinkingSplitter:

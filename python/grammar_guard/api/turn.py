@@ -22,6 +22,8 @@ from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.detector import NO_PARSER, NoToolParser
 from grammar_guard.api.tools.request import contract_of, take_allowed_tools
 from grammar_guard.api.tools.syntax import FRAME_PROSE, SYNTAXES
+from grammar_guard.hooks import hook
+from grammar_guard.host import release
 from grammar_guard.settings import BACKEND
 
 _TURN = "_grammar_guard_turn"
@@ -76,9 +78,9 @@ class Turn:
         return wanted and self.request.messages[-1].role == "assistant"
 
     def find_contract(self, params: dict[str, Any]) -> Contract | None:
-        family = self.tool_detector.__name__
+        family = family_of(self.tool_detector)
         syntaxes = SYNTAXES.get(family, ())
-        if getattr(self.request, "_inline_reasoning_open", False) and not self.separates_reasoning:
+        if release.route_cuts_thinking(self.request) and not self.separates_reasoning:
             syntaxes = ()  # The route cuts the thinking off itself, and its grammar knows of it.
         functions = [tool.function for tool in self.tools]
         contract = contract_of(self.request, functions, self.allowed, params, syntaxes)
@@ -101,8 +103,7 @@ class Turn:
         """`detector` is the reasoning parser's, made for this request."""
         if self.is_exact and not self.thinks:
             return "closed"
-        opener = getattr(detector, "get_optional_think_start_token_id", lambda _: None)
-        must_think = self.thinks and opener(self.tokenizer) is None
+        must_think = self.thinks and not release.may_skip_thinking(detector, self.tokenizer)
         return "open" if must_think or detector._in_reasoning else "optional"
 
 
@@ -116,6 +117,12 @@ class SamplingParams(dict[str, Any]):
     turn: Turn
 
 
+def family_of(detector: type) -> str:
+    """Its key in `SYNTAXES`, if any. A parser's name is a flag, and so outlasts its class's."""
+    named = FunctionCallParser.ToolCallParserEnum
+    return next((name for name in SYNTAXES if named.get(name) is detector), "")
+
+
 def turn_of(request: Any) -> Turn | None:
     return (getattr(request, "__pydantic_private__", None) or {}).get(_TURN)
 
@@ -124,13 +131,16 @@ def turn_of_tools(tools: Any) -> Turn | None:
     return tools[0]._turn if tools and isinstance(tools[0], _ToolOfTurn) else None
 
 
+@hook("sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat.__init__")
 def start_serving(original: Callable[..., None], serving: Any, *args: Any, **kwargs: Any) -> None:
+    """Without a tool parser, a forced call is returned as content."""
     original(serving, *args, **kwargs)
     if _is_guarded(serving) and not serving.tool_call_parser:
         FunctionCallParser.ToolCallParserEnum[NO_PARSER] = NoToolParser
         serving.tool_call_parser = NO_PARSER
 
 
+@hook("sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._generate_chat_stream")
 def stream_chat(
     original: Callable[..., Any],
     serving: Any,
@@ -139,7 +149,10 @@ def stream_chat(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """A reply with no contract is streamed as if `start_serving` had set no parser."""
+    """With any tool parser, a plain stream has extra chunks for logprobs.
+
+    A reply with no contract is streamed as if `start_serving` had set no parser.
+    """
     turn = turn_of(request)
     if serving.tool_call_parser == NO_PARSER and not (turn and turn.contract):
         serving = copy.copy(serving)
@@ -147,8 +160,15 @@ def stream_chat(
     return original(serving, adapted, request, *args, **kwargs)
 
 
+@hook(
+    "sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._effective_tools",
+    "sglang.srt.entrypoints.openai.serving_responses.OpenAIServingResponses._response_tools_to_chat_tools",
+)
 def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -> list[Any]:
-    """Every route asks for the tools before it renders the prompt, so a turn starts here."""
+    """A tool parser is told of the tools, and not of the request.
+
+    Every route asks for the tools before it renders the prompt, so a turn starts here.
+    """
     turn = turn_of(request)
     if turn is not None and turn.request is request and turn.is_settled:
         return list(turn.tools)

@@ -25,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
     for name, problem in _findings():
         _show(name, "ok" if problem is None else f"FAILED: {problem}")
         active &= problem is None
+    active &= _show_changed_functions()
     if active:
         print()
         _show_devices()
@@ -56,6 +57,22 @@ def _findings() -> Iterator[tuple[str, str | None]]:
         yield "SGLang", f"{type(error).__name__}: {error}"
 
 
+def _show_changed_functions() -> bool:
+    """Returns whether a server would start in spite of them."""
+    try:
+        from grammar_guard.host import fingerprints, release
+
+        changed = fingerprints.changed()
+        _show(f"functions as in SGLang {release.TESTED}", "WARNING: not all" if changed else "ok")
+        for name in changed:
+            _show("  changed", name)
+        fingerprints.refuse_if_required(changed)
+    except Exception as error:
+        _show("tested SGLang", f"FAILED: {error}")
+        return False
+    return True
+
+
 def _show_devices() -> None:
     import torch
 
@@ -71,4 +88,4 @@ def _show_devices() -> None:
 
 
 def _show(name: str, value: object) -> None:
-    print(f"{name:<52}{value}")
+    print(f"{name:<56}  {value}")

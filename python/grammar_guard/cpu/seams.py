@@ -47,11 +47,11 @@ def _prepare_scheduler(**_: Any) -> None:
     if get_parallel().attn_dp_enabled:
         hooks.apply(DP_ATTENTION)
     if get_spec().speculative_algorithm:
-        _fill_missing_kernels()
+        fill_missing_kernels()
         hooks.apply(SPECULATION)
 
 
-def _fill_missing_kernels() -> None:
+def fill_missing_kernels() -> None:
     """Supplies the kernels that SGLang leaves undefined here, so that no hook can wrap them."""
     verify = importlib.import_module("sglang.srt.speculative.eagle_utils")
     for name, stand_in in _VERIFY_KERNELS.items():

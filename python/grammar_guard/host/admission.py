@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, get_args
 
+from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
+
 from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, Kind
 from grammar_guard.errors import Cause, GuardError, as_guard_error
+from grammar_guard.hooks import hook
 from grammar_guard.host import release, runtime, waiting
 from grammar_guard.host.finish import PLAIN_STOPS, refuse
 from grammar_guard.host.grammar import PendingGrammar, RequestGrammar
@@ -30,19 +33,20 @@ from grammar_guard_kernel.rules import EndRules
 _TOKEN_BUDGET = "grammar_guard_token_budget"
 
 
-def admit(original: Callable[..., bool], manager: Any, req: Any) -> bool:
-    """Returns whether the request has to wait for its grammar."""
+def admit(manager: Any, req: Any, stock: Callable[[], bool]) -> bool:
+    """Returns whether the request has to wait for its grammar. `stock` is SGLang's own way."""
     state = runtime.active
     if state is not None:
         with _refusing_on_error(state, req):
-            return _admit(state, original, manager, req)
+            return _admit(state, manager, req, stock)
     elif runtime.unavailable is not None and _kind_of(req):
         refuse(None, req, None, runtime.unavailable)
     else:
-        return original(manager, req)
+        return stock()
     return False
 
 
+@hook(f"{release.SCHEDULER}.init_req_max_new_tokens")
 def note_token_budget(original: Callable[..., None], scheduler: Any, req: Any) -> None:
     """A prefill server lowers `max_new_tokens` to 1, but its token starts a longer reply."""
     asked = req.sampling_params.max_new_tokens
@@ -53,8 +57,9 @@ def note_token_budget(original: Callable[..., None], scheduler: Any, req: Any) -
         setattr(req, _TOKEN_BUDGET, max(min(n for n in bounds if n is not None), 0))
 
 
+@hook(f"{release.SCHEDULER}.validate_dllm_request")
 def refuse_under_diffusion(original: Callable[..., Any], scheduler: Any, req: Any) -> str | None:
-    """Returns the message of a refusal, if there is one."""
+    """A diffusion language model ignores a constraint. Returns the message of a refusal."""
     state, kind = runtime.active, _kind_of(req)
     if state is None or scheduler.dllm_config is None or kind is None:
         return original(scheduler, req)
@@ -62,14 +67,11 @@ def refuse_under_diffusion(original: Callable[..., Any], scheduler: Any, req: An
     return state.report(req.rid, Constraint(kind, ""), GuardError(Cause.UNSUPPORTED, detail))
 
 
-def take_ready(original: Callable[..., list[Any]], manager: Any) -> list[Any]:
+def take_ready(state: Runtime, manager: Any) -> list[Any]:
     """The queued requests that are ready, refused or aborted; the same ones on every rank.
 
     This runs in each step with a queue of any length, so it does little for those still waiting.
     """
-    state = runtime.active
-    if state is None:
-        return original(manager)
     queue = list(manager.grammar_queue)
     ready = [req for req in queue if req.grammar is None]  # An abort clears it.
     if ready:
@@ -127,12 +129,12 @@ def _refusing_on_error(state: Runtime, req: Any) -> Iterator[None]:
         refuse(state, req, pending.constraint if pending else None, as_guard_error(error))
 
 
-def _admit(state: Runtime, original: Callable[..., bool], manager: Any, req: Any) -> bool:
+def _admit(state: Runtime, manager: Any, req: Any, stock: Callable[[], bool]) -> bool:
     params = req.sampling_params
     params.temperature = min(params.temperature, limits.MAX_TEMPERATURE)
     if (kind := _kind_of(req)) and not isinstance(getattr(params, kind), str):
         raise GuardError(Cause.INVALID_CONSTRAINT, f"{kind} must be a string")
-    original(manager, req)  # Our backend never has it queue the request.
+    stock()  # Our backend never has it queue the request.
     for regex in params.stop_regex_strs or ():
         compile_stop(regex)
     pending = _pending_of(req)
@@ -176,8 +178,8 @@ def _agree(state: Runtime, manager: Any, prepared: set[int]) -> tuple[dict[int, 
 
 def _pending_of(req: Any) -> PendingGrammar | None:
     """None also once the request has been aborted."""
-    grammar = req.grammar
-    return grammar if isinstance(grammar, PendingGrammar) else getattr(grammar, "grammar", None)
+    grammar = req.grammar.grammar if isinstance(req.grammar, ReasonerGrammarObject) else req.grammar
+    return grammar if isinstance(grammar, PendingGrammar) else None
 
 
 def _stop_scanner(state: Runtime, params: Any, strings: Sequence[str]) -> StopScanner | None:

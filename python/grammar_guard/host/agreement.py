@@ -9,10 +9,12 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch.distributed as dist
+
+from grammar_guard.hooks import hook
 
 REPORTS = "grammar_guard_ranks"
 """The key of the reports in a scheduler's handshake with its launcher."""
@@ -25,16 +27,17 @@ class RankReport:
     preloaded: dict[str, str]
     """The place that each preloaded constraint came from, by its hash. Places may differ."""
     kernel_problem: str | None
+    changed_functions: list[str] = field(default_factory=list)
 
 
 Reports = list[tuple[str, RankReport | None]]
 """Each after its rank's name. None stands for a scheduler that has no guard."""
 
 
+@hook("sglang.srt.distributed.parallel_state.init_distributed_environment")
 def announce(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     """Says that this rank has the guard. The collectives of loading a model come after this, so
-    `exchange` need not wait to learn that a report will never come.
-    """
+    `exchange` need not wait to learn that a report will never come."""
     original(*args, **kwargs)
     _store().set(f"present/{dist.get_rank()}", "")
 

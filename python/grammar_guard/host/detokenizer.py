@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from grammar_guard.hooks import hook
 from grammar_guard.request.stops import trim
 
 FROM_END = "grammar_guard_from_end"
@@ -13,6 +14,7 @@ KEEP = "grammar_guard_keep"
 """The key that says that the matched string or token is part of the reply."""
 
 
+@hook("sglang.srt.managers.detokenizer_manager.DetokenizerManager.trim_matched_stop")
 def trim_matched_stop(
     original: Callable[..., Any],
     manager: Any,
@@ -20,6 +22,7 @@ def trim_matched_stop(
     finished_reason: dict[str, Any] | None,
     no_stop_trim: bool,
 ) -> Any:
+    """A reply is cut at a stop string's first occurrence, even one that was passed over."""
     reason = finished_reason or {}
     if not isinstance(output, str):  # A reply's ids are trimmed first, and then its text.
         return original(manager, output, finished_reason, no_stop_trim or KEEP in reason)

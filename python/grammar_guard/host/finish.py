@@ -15,6 +15,7 @@ from sglang.srt.runtime_context import get_serving
 
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.hooks import hook
 from grammar_guard.host import release, runtime, waiting
 from grammar_guard.host.detokenizer import FROM_END, KEEP
 from grammar_guard.host.grammar import RequestGrammar
@@ -83,6 +84,7 @@ def refuse(
     req.finished_len = 0  # It still passes through a prefill, whose token is dropped.
 
 
+@hook(f"{release.REQ}.reset_for_retract")
 def reset_for_retract(original: Callable[..., None], req: Any) -> None:
     """Starts the grammar again where SGLang drops the output, as it does for `input_embeds`."""
     original(req)
@@ -98,9 +100,11 @@ def reset_for_retract(original: Callable[..., None], req: Any) -> None:
         )
 
 
+@hook(f"{release.SCHEDULER}.process_batch_result")
 def process_batch_result(
     original: Callable[..., Any], scheduler: Any, batch: Any, result: Any
 ) -> Any:
+    """A step's faults have to reach the requests that it commits."""
     state, step = runtime.active, getattr(result, FAULTS, None)
     if state is None or step is None:
         return original(scheduler, batch, result)
@@ -122,7 +126,9 @@ def process_batch_result(
         state.faults = {}
 
 
+@hook(f"{release.REQ}.update_finish_state")
 def update_finish_state(original: Callable[..., None], req: Any, new_accepted_len: int = 1) -> None:
+    """Stops are taken without asking the grammar, and a bad id is reported as a stop."""
     state, ids = runtime.active, req.output_ids
     # Disaggregation also calls this to conclude a refusal or an abort before the first token.
     if state is None or req.finished() or not ids:

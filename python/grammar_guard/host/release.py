@@ -2,58 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from grammar_guard.hooks import Hook
-
 # Detected by a module and not by the version, since vendor builds set their own versions.
-_IS_1_0 = find_spec("sglang.srt.sampling.sampling_pipeline") is not None
+# Nothing is imported, since `on_import.py` gets here while SGLang is being imported.
+_FOLDER = Path(find_spec("sglang").origin).parent  # type: ignore[union-attr, arg-type]
+_IS_1_0 = (_FOLDER / "srt/sampling/sampling_pipeline.py").exists()
+
+TESTED = "1.0.1" if _IS_1_0 else "0.5.23"
+"""The tested release that this one is taken for."""
 
 _MANAGERS = "sglang.srt.managers"
+SCHEDULER = f"{_MANAGERS}.scheduler.Scheduler"
+SAMPLING_HOOKS = "grammar_guard.host.sampling_1_0" if _IS_1_0 else "grammar_guard.host.sampling_0_5"
 REQ = f"{_MANAGERS}.req.Req" if _IS_1_0 else f"{_MANAGERS}.schedule_batch.Req"
 FINISH_REASONS = f"{_MANAGERS}.req_types" if _IS_1_0 else f"{_MANAGERS}.schedule_batch"
 HF_LOADERS = "sglang.srt.hf_transformers" if _IS_1_0 else "sglang.srt.utils.hf_transformers_utils"
 VERIFIES_OUR_DRAFTS = _IS_1_0
 """Whether NGRAM's worker has the form that GRAMMAR's is derived from."""
 
+PRIVATE_REQUEST_FIELDS = ("_inline_reasoning_open",) if _IS_1_0 else ()
+
 CAN_SET_ASIDE = _IS_1_0
 """Whether a request that moves to another list loses the tokens of its steps under way."""
-
-_DECODE = "An exception in one request's fill kills the scheduler, and empty rows go unnoticed."
-_TREE = "The tree walk trusts draft ids, catches too little, and can empty a parent's row."
-_ACCEPT = "Only the faults on the accepted path count, and its ids are not checked."
-
-
-def mask_hooks() -> list[Hook]:
-    from grammar_guard.host import sampling, waiting
-
-    if _IS_1_0:
-        masks = "sglang.srt.sampling.grammar_mask"
-        step = "sglang.srt.sampling.sampling_pipeline.VerifyStep"
-        return [
-            Hook(f"{masks}.build_grammar_mask", sampling.build_decode_mask, _DECODE),
-            Hook(f"{masks}.build_verify_grammar_mask", sampling.build_verify_mask, _TREE),
-            Hook(
-                f"{step}.adjust",
-                sampling.screen_verify,
-                "Verification has no sampler to screen at, and ranks do not agree on it.",
-            ),
-            Hook(f"{step}.commit", sampling.conclude_verify, _ACCEPT),
-            Hook(
-                "sglang.srt.constrained.grammar_manager.GrammarManager._abort",
-                waiting.abort,
-                "A request in the grammar queue is taken to have no output yet.",
-            ),
-        ]
-    info = "sglang.srt.sampling.sampling_batch_info.SamplingBatchInfo"
-    speculative = "sglang.srt.speculative"
-    return [
-        Hook(f"{info}.update_regex_vocab_mask", _update_regex_vocab_mask, _DECODE),
-        Hook(f"{speculative}.spec_utils.build_grammar_vocab_mask", _build_tree_mask, _TREE),
-        Hook(f"{speculative}.eagle_utils.eagle_sample", _eagle_sample, _ACCEPT),
-    ]
 
 
 def thinking_openers(reasoner: Any) -> tuple[int | None, int | None]:
@@ -71,6 +44,32 @@ def _is_ergo(reasoner: Any) -> bool:
     from sglang.srt.constrained.reasoner_grammar_backend import ErgoReasonerGrammarObject
 
     return isinstance(reasoner, ErgoReasonerGrammarObject)
+
+
+def may_skip_thinking(detector: Any, tokenizer: Any) -> bool:
+    from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector
+
+    has_markers = _IS_1_0 and isinstance(detector, BaseReasoningFormatDetector)
+    return has_markers and detector.get_optional_think_start_token_id(tokenizer) is not None
+
+
+def route_cuts_thinking(request: Any) -> bool:
+    """Whether the route takes an open block of thinking off the content itself."""
+    return _IS_1_0 and bool(request._inline_reasoning_open)
+
+
+def normalize_tool_schema(schema: Any) -> None:
+    """In place, as SGLang does: it rewrites types such as `varchar`, and moves stray `$defs`."""
+    from sglang.srt.function_call import utils
+
+    utils.normalize_json_schema_types(schema)
+    if _IS_1_0:
+        utils.hoist_json_schema_defs(schema)
+
+
+def batch_groups(manager: Any) -> list[Any]:
+    """The groups of ranks whose product runs one batch. Some may be None."""
+    return [manager.scheduler.dp_tp_group, manager.grammar_sync_cp_group if _IS_1_0 else None]
 
 
 def checks_own_stops(req: Any) -> bool:
@@ -93,51 +92,3 @@ def dequeue(manager: Any, reqs: list[Any]) -> None:
     if reqs and not _IS_1_0:
         gone = set(reqs)
         manager.grammar_queue = [req for req in manager.grammar_queue if req not in gone]
-
-
-# The hooks of 0.5.23.
-
-
-def _update_regex_vocab_mask(original: Callable[..., None], info: Any) -> None:
-    from grammar_guard.host import sampling
-
-    if sampling.is_guarded(info.grammars):
-        info.grammar_mask = sampling.decode_mask(info.grammars, info.device)
-    else:
-        original(info)
-
-
-def _build_tree_mask(
-    original: Callable[..., Any],
-    *,
-    reqs: list[Any],
-    tree: Any,
-    sampling_info: Any,
-    device: Any,
-    barrier: Callable[[], None] | None,
-) -> Any:
-    from grammar_guard.host import sampling
-
-    grammars = [req.grammar for req in reqs]
-    if not sampling.is_guarded(grammars):
-        return original(
-            reqs=reqs, tree=tree, sampling_info=sampling_info, device=device, barrier=barrier
-        )
-    if barrier is not None:
-        barrier()
-    sampling_info.grammar_mask = None  # The prefill's would be applied instead.
-    # Here the mask is the last stage before verification.
-    mask = sampling.verify_mask(grammars, tree, device, is_last_stage=True)
-    # DFlash and DSpark accept one chain for each request, and not through `eagle_sample`.
-    if mask.state.scheduler.spec_algorithm.is_dflash_family():
-        mask.chains = len(reqs)
-    return mask
-
-
-def _eagle_sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    from grammar_guard.host import sampling
-
-    tokens, _, accept_index = result = original(*args, **kwargs)
-    if sampling.has_faults_to_conclude():
-        sampling.conclude_accepted(tokens, accept_index, accept_index >= 0)
-    return result

@@ -13,15 +13,20 @@ from typing import Any
 
 from grammar_guard import limits
 from grammar_guard.errors import as_guard_error
-from grammar_guard.host import runtime, sessions
+from grammar_guard.hooks import hook
+from grammar_guard.host import release, runtime, sessions
 from grammar_guard.host.finish import abort_reason
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import HeldReply, Runtime
 
+_STREAMER = "sglang.srt.managers.scheduler_components.output_streamer.SchedulerOutputStreamer"
 
+
+@hook(f"{_STREAMER}.stream_output")
 def stream_output(
     original: Callable[..., None], streamer: Any, reqs: list[Any], *args: Any, **kwargs: Any
 ) -> None:
+    """`stop` is sent with no final check, and text is sent that a stop would trim."""
     state = runtime.active
     if state is None or all(req.grammar is None for req in reqs):
         return original(streamer, reqs, *args, **kwargs)
@@ -51,14 +56,18 @@ def stream_output(
     return original(streamer, now, *args, **kwargs)
 
 
+@hook(f"{release.SCHEDULER}.process_input_requests")
 def send_checked(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Replies whose final check is done are sent on each turn of the loop."""
     state = runtime.active
     if state is not None and state.held:
         _send_checked(state)
     return original(*args, **kwargs)
 
 
+@hook(f"{release.SCHEDULER}.maybe_sleep_on_idle")
 def stay_awake(original: Callable[..., None], scheduler: Any) -> None:
+    """An idle scheduler would sleep for a second on a reply that awaits its check."""
     state = runtime.active
     if state is None or not state.held:
         original(scheduler)

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from grammar_guard.errors import GuardError
-from grammar_guard.host import runtime, waiting
+from grammar_guard.hooks import hook
+from grammar_guard.host import release, runtime, waiting
 from grammar_guard.host.grammar import RequestGrammar, apply_stock_kernel
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.step.batch import Batch, BatchMask
@@ -40,7 +41,7 @@ class StepMask:
     def apply(self, logits: torch.Tensor) -> None:
         self.state.step.apply(self.mask, logits, apply_stock_kernel)
         if self.is_last_stage:
-            _agree_before_verify(self.state, logits)
+            agree_before_verify(logits)
         if self.chains:
             # Here, in the forward stream. A chain's row n yields its token n, and the finish check
             # ignores a fault beyond the accepted tokens.
@@ -71,31 +72,17 @@ def verify_mask(
     return StepMask(state, mask, is_last_stage)
 
 
-def build_decode_mask(
-    original: Callable[..., Any], grammars: Grammars, *, vocab_size: int, device: Any
-) -> Any:
-    if is_guarded(grammars):
-        return decode_mask(grammars, device)
-    return original(grammars, vocab_size=vocab_size, device=device)
-
-
-def build_verify_mask(
-    original: Callable[..., Any], *, grammars: Grammars, tree: Any, vocab_size: int, device: Any
-) -> Any:
-    if is_guarded(grammars):
-        return verify_mask(grammars, tree, device)
-    return original(grammars=grammars, tree=tree, vocab_size=vocab_size, device=device)
-
-
 def has_faults_to_conclude() -> bool:
     """Whether the step under way has been masked, that is, holds a constraint."""
     state = runtime.active
     return state is not None and state.step.status is not None and state.step.by_token is None
 
 
+@hook("sglang.srt.layers.sampler.Sampler.__call__")
 def screen_sampler(
     original: Callable[..., torch.Tensor], sampler: Any, output: Any, *args: Any, **kwargs: Any
 ) -> torch.Tensor:
+    """One row with a NaN or no finite logit makes the sampler raise for the whole batch."""
     if not has_faults_to_conclude():
         return original(sampler, output, *args, **kwargs)
     state = _active()
@@ -106,7 +93,9 @@ def screen_sampler(
     return ids
 
 
+@hook("sglang.srt.model_executor.model_runner.ModelRunner.sample")
 def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+    """Under overlap a bad id reaches the embedding before the scheduler has seen it."""
     ids = original(*args, **kwargs)
     state = runtime.active
     if state is None:
@@ -125,25 +114,6 @@ def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs:
     return ids
 
 
-def screen_verify(
-    original: Callable[..., Any], step: Any, *args: Any, barrier: Any, **kwargs: Any
-) -> Any:
-    # NGRAM's worker passes none, but under GRAMMAR custom logit processors need what it returns.
-    barrier = barrier or getattr(step.batch.spec_info, BARRIER, None)
-    logits, _ = result = original(step, *args, barrier=barrier, **kwargs)
-    if has_faults_to_conclude():
-        _agree_before_verify(_active(), logits)
-    return result
-
-
-def conclude_verify(original: Callable[..., Any], step: Any, accept: Any, **kwargs: Any) -> Any:
-    if has_faults_to_conclude():
-        conclude_accepted(accept.tokens, accept.accept_rows(), accept.accept_mask())
-        if (bonus := getattr(accept, "bonus_tokens", None)) is not None:
-            bonus.clamp_(0, _active().vocab.size - 1)
-    return original(step, accept, **kwargs)
-
-
 def conclude_accepted(tokens: torch.Tensor, rows: torch.Tensor, accepted: torch.Tensor) -> None:
     """`tokens` has an id for each logits row, and `rows` is each request's path among those."""
     state = _active()
@@ -153,6 +123,7 @@ def conclude_accepted(tokens: torch.Tensor, rows: torch.Tensor, accepted: torch.
     state.step.conclude(by_token)
 
 
+@hook(f"{release.SCHEDULER}.run_batch")
 def run_batch(
     original: Callable[..., Any],
     scheduler: Any,
@@ -160,6 +131,7 @@ def run_batch(
     pp_proxy_tensors: Any = None,
     **kwargs: Any,
 ) -> Any:
+    """A step's result has no place for the faults of its rows."""
     state = runtime.active
     if state is None:
         return original(scheduler, batch, pp_proxy_tensors, **kwargs)
@@ -172,7 +144,7 @@ def run_batch(
     state.step = step = StepFaults()
     result = original(scheduler, batch, pp_proxy_tensors, **kwargs)
     setattr(result, FAULTS, step)
-    if (sent := getattr(result, "pp_hidden_states_proxy_tensors", None)) is not None:
+    if scheduler.is_generation and (sent := result.pp_hidden_states_proxy_tensors) is not None:
         # Only the last pipeline stage samples, so only it can end a request on every stage.
         guards = enumerate(_guards([req.grammar for req in batch.reqs]))
         if failed := [(i, GuardError(*g.error.args)) for i, g in guards if g and g.error]:
@@ -180,7 +152,9 @@ def run_batch(
     return result
 
 
+@hook("sglang.srt.managers.scheduler_pp_mixin.SchedulerPPMixin._pp_prepare_tensor_dict")
 def send_faults(original: Callable[..., Any], scheduler: Any, result: Any, batch: Any) -> Any:
+    """Only tokens travel from the last pipeline stage to the others."""
     tensors = original(scheduler, result, batch)
     step = getattr(result, FAULTS, None)
     if step is not None and step.by_token is not None:
@@ -188,9 +162,11 @@ def send_faults(original: Callable[..., Any], scheduler: Any, result: Any, batch
     return tensors
 
 
+@hook("sglang.srt.managers.scheduler_pp_mixin.SchedulerPPMixin._pp_prep_batch_result")
 def receive_faults(
     original: Callable[..., Any], scheduler: Any, batch: Any, mb_metadata: Any, pp_outputs: Any
 ) -> Any:
+    """The other stages do not read the faults that the last one sends."""
     result = original(scheduler, batch, mb_metadata, pp_outputs)
     if (by_token := pp_outputs.tensors.get(FAULTS)) is not None:
         setattr(result, FAULTS, step := StepFaults())
@@ -198,7 +174,8 @@ def receive_faults(
     return result
 
 
-def _agree_before_verify(state: Runtime, logits: torch.Tensor) -> None:
+def agree_before_verify(logits: torch.Tensor) -> None:
+    state = _active()
     state.step.screen(logits)
     if state.ranks.shares_batch:
         # Greedy verification is not synchronised, and ranks that accept different lengths hang.

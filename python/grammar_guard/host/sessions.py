@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+from grammar_guard.hooks import hook
 from grammar_guard.host import runtime
 from grammar_guard.host.runtime import Runtime
 
@@ -40,7 +41,9 @@ def note_check(req: Any, check: Future[None] | None) -> None:
     turn.req, turn.check = req, check
 
 
+@hook("sglang.srt.session.session_controller.Session.create_req")
 def create_req(original: Callable[..., Any], session: Any, *args: Any, **kwargs: Any) -> Any:
+    """A streaming session keeps a turn that failed its final check."""
     state = runtime.active
     if state is not None and session.streaming and not session._inflight:
         last = getattr(session, _TURN, None)

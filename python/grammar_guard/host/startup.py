@@ -19,7 +19,8 @@ from sglang.srt.runtime_context import (
 
 import grammar_guard_kernel as kernel
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.host import agreement, preload, runtime, waiting
+from grammar_guard.hooks import hook
+from grammar_guard.host import agreement, fingerprints, preload, release, runtime, seams, waiting
 from grammar_guard.host.model import load_tokenizer
 from grammar_guard.host.ranks import Ranks
 from grammar_guard.host.runtime import logger
@@ -29,13 +30,13 @@ from grammar_guard.settings import BACKEND, Settings
 _VERSION = version("sglang-grammar-guard")
 
 
-def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
-    original(manager, scheduler)
+def start(manager: Any) -> None:
+    scheduler = manager.scheduler
+    seams.check_private_names()  # Again, for the modules that loading the model has imported.
     if get_serving().skip_tokenizer_init and get_exec().kernel.grammar_backend == BACKEND:
         _start_with_own_tokenizer(manager, scheduler.model_config)
     state = runtime.active
-    groups = (scheduler.dp_tp_group, getattr(manager, "grammar_sync_cp_group", None))
-    ranks = Ranks(groups)
+    ranks = Ranks(release.batch_groups(manager))
     reports = ranks.leads and manager.pp_rank == 0
     if state is None:
         if runtime.unavailable is None and get_exec().kernel.grammar_backend == BACKEND:
@@ -70,6 +71,7 @@ def start(original: Callable[..., None], manager: Any, scheduler: Any) -> None:
         )
 
 
+@hook(f"{release.SCHEDULER}.get_init_info")
 def get_init_info(original: Callable[..., dict[str, Any]], scheduler: Any) -> dict[str, Any]:
     """Adds to what `/server_info` and `Engine.get_server_info` return."""
     info: dict[str, Any] = {"active": runtime.active is not None, "version": _VERSION}
@@ -83,7 +85,9 @@ def get_init_info(original: Callable[..., dict[str, Any]], scheduler: Any) -> di
     return original(scheduler) | {"grammar_guard": info, agreement.REPORTS: reports}
 
 
+@hook("sglang.srt.managers.data_parallel_controller.DataParallelController.get_init_info")
 def pass_on_init_info(original: Callable[..., dict[str, Any]], controller: Any) -> dict[str, Any]:
+    """Only the keys that the controller knows travel from the schedulers to `/server_info`."""
     infos = controller._scheduler_init_infos
     return original(controller) | {
         "grammar_guard": infos[0].get("grammar_guard") if infos else None,
@@ -100,9 +104,8 @@ def _report() -> agreement.RankReport:
             values[f"GRAMMAR_GUARD_{name.upper()}"] = value
     for name in ("constrained_json_disable_any_whitespace", "constrained_json_max_whitespace_cnt"):
         values["--" + name.replace("_", "-")] = getattr(serving, name)
-    if state is None:
-        return agreement.RankReport(values, {}, None)
-    return agreement.RankReport(values, state.preloaded, state.kernel_problem)
+    preloaded, problem = (state.preloaded, state.kernel_problem) if state else ({}, None)
+    return agreement.RankReport(values, preloaded, problem, fingerprints.changed())
 
 
 def _start_with_own_tokenizer(manager: Any, config: Any) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from sglang.srt.runtime_context import get_serving
 
 from grammar_guard import limits
-from grammar_guard.host import release, runtime
+from grammar_guard.host import release
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import Runtime
 
@@ -75,14 +75,6 @@ def set_aside(state: Runtime, reqs: list[Any], process_result: Callable[[], Any]
     if state.reports:
         state.metrics.waits.inc(len(reqs))
     return result
-
-
-def abort(original: Callable[..., None], manager: Any, abort_req: Any) -> None:
-    """Ends a retracted request as the waiting queue would, with the text that it has."""
-    if runtime.active is not None:
-        for req in [r for r in manager.grammar_queue if r.output_ids and abort_req.matches(r.rid)]:
-            manager.scheduler.request_retirer.abort(req, finished_reason=abort_req.finished_reason)
-    original(manager, abort_req)
 
 
 def due(state: Runtime, queue: Sequence[Any]) -> list[Any]:

@@ -155,6 +155,12 @@ def register():
         return
     from grammar_guard.host.release import REQ
 
+    if os.environ.get("FAULT_NEW_RELEASE"):
+        from sglang.srt.managers.req import Req
+
+        tested = Req._check_token_based_finish
+        Req._check_token_based_finish = lambda req, tokens, new=None: tested(req, tokens)
+
     srt = "sglang.srt"
     hooks = {
         f"{REQ}.reset_for_retract": on_retract,

@@ -18,25 +18,28 @@ from grammar_guard.api.tools.reading import Reading, new_reading
 from grammar_guard.api.turn import SamplingParams, Turn
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.hooks import hook
 from grammar_guard.metrics import Metrics
 
 logger = logging.getLogger("grammar_guard")
 
 
+@hook("sglang.srt.managers.tokenizer_manager.TokenizerManager.generate_request")
 def generate_request(
-    original: Callable[..., Messages], manager: Any, request: Any, *args: Any, **kwargs: Any
+    original: Callable[..., Messages], manager: Any, obj: Any, *args: Any, **kwargs: Any
 ) -> Messages:
-    params = getattr(request, "sampling_params", None)
+    """Nothing checks what the parsers make of a reply."""
+    params = getattr(obj, "sampling_params", None)
     if not isinstance(params, SamplingParams):
-        return original(manager, request, *args, **kwargs)
-    request.sampling_params, turn = dict(params), params.turn
-    request.require_reasoning = turn.decide_thinking(request.require_reasoning)
-    messages = original(manager, request, *args, **kwargs)
+        return original(manager, obj, *args, **kwargs)
+    obj.sampling_params, turn = dict(params), params.turn
+    obj.require_reasoning = turn.decide_thinking(obj.require_reasoning)
+    messages = original(manager, obj, *args, **kwargs)
     if may_have_blank(turn):
-        messages = without_blank(turn, messages, request.stream)
+        messages = without_blank(turn, messages, obj.stream)
     if turn.contract is None and not turn.doubtful_tools:
         return messages
-    return _checked(turn, messages, request.stream)
+    return _checked(turn, messages, obj.stream)
 
 
 async def _checked(turn: Turn, messages: Messages, is_stream: bool) -> Messages:

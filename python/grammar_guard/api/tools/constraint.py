@@ -19,14 +19,20 @@ from grammar_guard.api.turn import SamplingParams, Turn, turn_of
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.options import stated_options
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.hooks import hook
 from grammar_guard.settings import Settings
 
 Params = dict[str, Any]
 
 
+@hook(
+    "sglang.srt.entrypoints.openai.protocol.ChatCompletionRequest.to_sampling_params",
+    "sglang.srt.entrypoints.openai.protocol.ResponsesRequest.to_sampling_params",
+)
 def to_sampling_params(
     original: Callable[..., Params], request: Any, *args: Any, **kwargs: Any
 ) -> Params:
+    """The tool grammar ignores the choice, and `response_format` replaces it."""
     if (turn := turn_of(request)) is None:
         return original(request, *args, **kwargs)
     stock = kwargs.pop("tool_call_constraint", None)

@@ -15,11 +15,13 @@ from grammar_guard.api.tools.contract import Contract, Format
 from grammar_guard.api.tools.syntax import NAME_ENDS, Syntax
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
+from grammar_guard.hooks import hook
 
 _MODES = ("auto", "required")
 _ALLOWED_TOOLS = "grammar_guard_allowed_tools"
 
 
+@hook("sglang.srt.entrypoints.http_server.ORJSONRequest.json")
 async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) -> Any:
     """Keeps the tools' integers exact, and lets a chat request's `allowed_tools` be validated."""
     body = await original(http_request)
@@ -36,6 +38,7 @@ async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) 
     return body
 
 
+@hook("sglang.srt.entrypoints.openai.protocol.ResponsesResponse.from_request")
 def echo_tools(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A reply on `/v1/responses` repeats the tools, in JSON that has no integer beyond 64 bits."""
 
@@ -51,9 +54,13 @@ def echo_tools(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return response
 
 
+@hook(
+    "sglang.srt.entrypoints.openai.serving_responses.OpenAIServingResponses._make_request_with_harmony"
+)
 def refuse_strict_under_harmony(
     original: Callable[..., Any], serving: Any, request: Any, *args: Any
 ) -> Any:
+    """`strict` is ignored for gpt-oss."""
     if any(tool.strict for tool in request.tools) or _custom_grammars(request):
         detail = (
             "gpt-oss has no grammar on /v1/responses, so strict tools need /v1/chat/completions"

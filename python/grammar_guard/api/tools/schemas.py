@@ -11,16 +11,19 @@ from collections.abc import Callable
 from typing import Any
 
 import jsonschema_rs
-from sglang.srt.function_call import utils
 
 from grammar_guard.api.tools import workers
 from grammar_guard.api.turn import Turn, turn_of
 from grammar_guard.errors import GuardError
+from grammar_guard.hooks import hook
+from grammar_guard.host import release
 
 
+@hook("sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._validate_request")
 def validate_request(
     original: Callable[..., str | None], serving: Any, request: Any, **kwargs: Any
 ) -> str | None:
+    """A tool's schema is refused for what works in `response_format`."""
     functions = [tool.function for tool in serving._effective_tools(request)]
     if (turn := turn_of(request)) is None:
         return original(serving, request, **kwargs)
@@ -49,10 +52,7 @@ async def read_doubtful(turn: Turn) -> None:
 
 
 def _is_usual(schema: Any) -> bool:
-    """As SGLang does, it first rewrites types such as `varchar`, and moves misplaced `$defs`."""
-    utils.normalize_json_schema_types(schema)
-    if hasattr(utils, "hoist_json_schema_defs"):
-        utils.hoist_json_schema_defs(schema)
+    release.normalize_tool_schema(schema)
     return schema is None or _metaschema().is_valid(schema)
 
 
