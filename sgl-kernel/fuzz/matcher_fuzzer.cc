@@ -3,14 +3,15 @@
 //
 // The input is a table. Any that loads is walked at random over a small vocabulary, with rollbacks
 // and random rules for thinking, ending and closing, in two stores. One is left in peace. The other
-// is evicted and cleared, has its masks cut into slices of work, and is drafted from. Both have to
-// give the same masks; each mask has to hold exactly the tokens that the grammar accepts; and a
-// reply that fits has to go on fitting.
+// is evicted and cleared, has its masks cut into slices of work, and is rehearsed and drafted from.
+// Both have to give the same masks; each mask has to hold exactly the tokens that the grammar
+// accepts; and a reply that fits has to go on fitting.
 #include <cstdio>
 #include <cstdlib>
 #include <random>
 
 #include "drafts/drafter.h"
+#include "drafts/rehearsal.h"
 #include "matcher/automaton_answer.h"
 #include "matcher/batch.h"
 
@@ -192,6 +193,7 @@ void WalkAtRandom(Request& calm, Request& harried, std::mt19937& random) {
   std::vector<int64_t> unseen;
   for (int step = 0; step < kSteps; ++step) {
     if (random() % 4 == 0) harried.store->Clear();
+    if (random() % 16 == 0) Rehearse(harried.grammar);
     CheckTheGrammarsMask(calm);
     const std::vector<int64_t> legal = LegalTokens(calm);
     const auto pick = [&] { return legal.empty() ? 0 : legal[random() % legal.size()]; };

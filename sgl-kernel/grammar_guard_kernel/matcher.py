@@ -161,6 +161,10 @@ class Grammar:
         self.object = function("grammar_load")(store.object, table, _pack(sorted(spelled)), closes)
         self.size_bytes: int = _quick("grammar_bytes")(self.object)
 
+    def rehearse(self) -> None:
+        """Builds its likeliest masks. Any thread may call it, and steps go first."""
+        function("grammar_rehearse")(self.object)
+
     def matcher(self) -> Matcher:
         return Matcher(self.store, "matcher_open", self.object)
 

@@ -2,6 +2,7 @@
 
 import random
 from array import array
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -140,3 +141,17 @@ def test_a_damaged_table_is_refused_or_harmless():
     assert refused > 50
     with pytest.raises(ValueError, match="cut short"):
         kernel.Grammar(store, table[:40])
+
+
+def test_a_rehearsal_builds_a_usual_replys_masks_and_changes_none():
+    properties = {"id": {"type": "integer"}, "tags": {"items": {"type": "string"}, "type": "array"}}
+    table = table_of({"type": "object", "properties": properties})
+    grammars = [kernel.Grammar(new_store(1 << 30), table) for _ in range(2)]
+    with ThreadPoolExecutor(1) as loader:
+        loader.submit(grammars[0].rehearse).result()
+    rehearsed, fresh = (grammar.matcher() for grammar in grammars)
+    for byte in b'{"id": 7, "tags": ["x", "y"]}':
+        assert allowed(rehearsed, BYTES) == allowed(fresh, BYTES)
+        assert rehearsed.accept(byte) and fresh.accept(byte)
+    work = [grammar.store.work_done for grammar in grammars]
+    assert work[0] < work[1] / 4

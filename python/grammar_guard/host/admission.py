@@ -218,7 +218,7 @@ def _bind(state: Runtime, req: Any, pending: PendingGrammar, entry: Entry) -> No
         refuse(state, req, constraint, entry.refusal)
         return
     if not isinstance(prepared, Prepared):  # Only this pipeline stage failed to compile it.
-        prepared = Prepared(_Failed(prepared), "automaton")
+        prepared = Prepared(_Failed(prepared), "automaton")  # type: ignore[arg-type]
     params = req.sampling_params = copy.copy(req.sampling_params)  # A batch may share one.
     rules = _reply_rules(state, req, prepared, None if req.grammar is pending else req.grammar)
     spells_tokens = bool(prepared.named_tokens or prepared.spelled_ends)

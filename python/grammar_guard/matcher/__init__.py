@@ -36,6 +36,9 @@ class _EngineGrammar:
     size_bytes: int
     matcher: Callable[[], kernel.Matcher]
 
+    def rehearse(self) -> None:
+        pass
+
 
 class Engines:
     """All engines for one vocabulary. Any thread may plan and compile."""

@@ -35,5 +35,8 @@ class Compiled(Protocol):
     def size_bytes(self) -> int:
         """About the memory that it holds; the same in every process."""
 
+    def rehearse(self) -> None:
+        """Builds its likeliest masks, if its engine can. Any thread may call it."""
+
     def matcher(self) -> Matcher:
         """A new matcher at the start."""

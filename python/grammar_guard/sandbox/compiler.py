@@ -73,10 +73,12 @@ class Compiler:
         started = time.perf_counter()
 
         def compile_here(trial: Future[TrialResult]) -> None:
-            with contextlib.suppress(InvalidStateError):  # Cancelled just now.
+            with contextlib.suppress(InvalidStateError):  # Cancelled or closed just now.
                 try:
                     if not prepared.cancelled():
                         prepared.set_result(self._compile(trial.result(), started))
+                        # Not on the slow thread, which could lose its CPU with the store locked.
+                        self._quick.submit(prepared.result().compiled.rehearse)
                 except BaseException as error:  # A Rust panic is not an `Exception`.
                     prepared.set_exception(as_guard_error(error))
 

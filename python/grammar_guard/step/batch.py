@@ -73,20 +73,20 @@ class MaskBuilder:
         if pool is None or pool.rows < count or pool.device.type != device.type:
             pool = self.reserve(device, count)
         handles = [-1 if guard is None else guard.handle for guard in batch]
-        guards = [(index * width, guard) for index, guard in enumerate(batch) if guard]
         try:
             pool.native.mask_batch(handles, trees, pool.native_numbers, self.step_work)
         except Exception as error:  # No one request's, since the call reports those.
             pool.numbers[:count] = -1
-            for _, guard in guards:
+            for guard in filter(None, batch):
                 guard.fail(error)
         failed, skipped = {}, []
-        for row, guard in guards:
-            if guard.handle >= 0 or guard.end is not None:
+        for index, unserved in enumerate(batch):
+            if unserved is None or unserved.handle >= 0 or unserved.end is not None:
                 continue
+            row = index * width
             pool.numbers[row : row + width] = -1
-            if guard.error is not None:
-                failed[row] = guard.error.cause
+            if unserved.error is not None:
+                failed[row] = unserved.error.cause
             else:
                 skipped.append(row)
         return BatchMask(pool.masks, pool.send(count), failed, skipped)

@@ -58,6 +58,10 @@ constexpr int kNewValueBytes = 64, kNewOpenStringBytes = 8;
 // Unordered members past which closing makes no state for each set of them that is used.
 constexpr int kMembersClosedTogether = kIsFuzzing ? 1 : 6;
 
+// Work for rehearsing a new grammar, and for one word of that, for which a step may have to wait.
+constexpr int64_t kRehearsalWork = 100'000, kRehearsalSlice = 25'000;
+constexpr unsigned kRehearsalTokens = kIsFuzzing ? 20 : 500;
+
 // Steps of the automaton for one request's draft tree. Past this it gets the drafts found so far.
 constexpr int64_t kWorkPerDraftTree = 20'000;
 // Slots for the counts of replies' choices, and for their whitespace, over all grammars.

@@ -12,15 +12,6 @@ constexpr size_t kLongestPiece = 48;
 
 }  // namespace
 
-Speller::Speller(const Tokens& tokens) : tokens_(tokens) {
-  for (int32_t token = 0; token < tokens.size(); ++token) {
-    const std::string_view bytes = tokens.BytesOf(token);
-    if (std::all_of(bytes.begin(), bytes.end(), IsDigit)) {
-      most_digits_ = std::max(most_digits_, bytes.size());
-    }
-  }
-}
-
 size_t Speller::FirstPiece(std::string_view text) const {
   text = text.substr(0, kLongestPiece);
   const auto is = [&](size_t at, auto kind) { return at < text.size() && kind(text[at]); };
@@ -33,7 +24,7 @@ size_t Speller::FirstPiece(std::string_view text) const {
     return past(1, IsLetter);
   }
   const size_t start = text.size() > 1 && text[0] == ' ' && !IsWhitespace(text[1]);
-  if (is(start, IsDigit)) return std::min(past(start, IsDigit), start + most_digits_);
+  if (is(start, IsDigit)) return std::min(past(start, IsDigit), start + tokens_.most_digits());
   const size_t marks = past(start, IsPunctuation);
   if (marks > 0 && !is(marks, IsLineBreak)) return marks;
   const size_t end = past(marks, IsWhitespace);

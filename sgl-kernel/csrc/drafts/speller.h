@@ -17,7 +17,7 @@ class Speller {
  public:
   using Spelling = SmallVector<int32_t, 32>;
 
-  explicit Speller(const Tokens& tokens);
+  explicit Speller(const Tokens& tokens) : tokens_(tokens) {}
 
   // The length of the first piece of `text`. If that is all of it, more text could lengthen it.
   size_t FirstPiece(std::string_view text) const;
@@ -30,7 +30,6 @@ class Speller {
   int32_t Find(std::string_view bytes) const;
 
   const Tokens& tokens_;
-  size_t most_digits_ = 1;  // In one token.
 };
 
 }  // namespace grammar_guard

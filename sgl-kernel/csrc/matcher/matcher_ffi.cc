@@ -4,6 +4,7 @@
 #include <tvm/ffi/optional.h>
 
 #include "arrays.h"
+#include "drafts/rehearsal.h"
 #include "matcher/automaton_answer.h"
 #include "matcher/engine_answer.h"
 #include "matcher/objects.h"
@@ -71,6 +72,8 @@ ffi::ObjectRef GrammarLoad(const StoreObject* self, ffi::Bytes table, ffi::Bytes
   });
   return ffi::ObjectRef(std::move(object));
 }
+
+void GrammarRehearse(const GrammarObject* self) { Rehearse(self->grammar); }
 
 int64_t GrammarBytes(const GrammarObject* self) { return self->grammar->table().SizeInBytes(); }
 
@@ -274,6 +277,7 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_clear, StoreClear)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_bytes, StoreBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(store_work, StoreWork)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_load, GrammarLoad)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_rehearse, GrammarRehearse)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_bytes, GrammarBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(markers_new, MarkersNew)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open, MatcherOpen)

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "automaton/lexeme.h"
+#include "base/polite_mutex.h"
 #include "masks/lexeme_masks.h"
 #include "vocabulary/tokens.h"
 
@@ -33,9 +33,11 @@ class Store {
   // The mask with some tokens added, and then some removed. It is borrowed.
   const Mask& Edited(const Mask& mask, const std::vector<int32_t>& added,
                      const std::vector<int32_t>& removed = {});
+  // Whether masks that may never be needed are worth storing.
+  bool HasRoomToSpare() const { return keeps_masks && usage->bytes < budget_bytes_ / 2; }
   uint64_t clock() const { return lexeme_masks.clock; }
 
-  std::mutex mutex;
+  PoliteMutex mutex;
   const Tokens tokens;
   const bool keeps_masks;
   const std::shared_ptr<Usage> usage = std::make_shared<Usage>();

@@ -34,6 +34,9 @@ Tokens::Tokens(std::string bytes, const std::vector<int32_t>& lengths, std::vect
     }
     entries.push_back({own, token});
     longest_ = std::max<int32_t>(longest_, own.size());
+    if (own.find_first_not_of("0123456789") == own.npos) {
+      most_digits_ = std::max(most_digits_, own.size());
+    }
     if (HasInOrder(own, "\":,\"\"")) spanning_[false].push_back(token);
     if (HasInOrder(own.substr(0, own.size() - 1), "\",\"")) spanning_[true].push_back(token);
     if (HasInOrder(own, "\",\"")) reopening_.push_back(token);

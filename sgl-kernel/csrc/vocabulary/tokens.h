@@ -41,6 +41,7 @@ class Tokens {
   // Few tokens with these bytes, or nothing if the vocabulary cannot spell them.
   std::optional<std::vector<int32_t>> Spell(std::string_view bytes) const;
   int32_t longest() const { return longest_; }
+  size_t most_digits() const { return most_digits_; }  // In a token that is all digits.
   const Trie& trie() const { return trie_; }
   const Trie& with_quote() const { return with_quote_; }
   const Slices& slices() const { return slices_; }
@@ -55,6 +56,7 @@ class Tokens {
   std::vector<uint32_t> starts_;
   std::vector<TokenKind> kinds_;
   int32_t longest_ = 0;
+  size_t most_digits_ = 1;
   Trie trie_, with_quote_;
   Slices slices_;
   std::vector<uint32_t> text_bits_;
