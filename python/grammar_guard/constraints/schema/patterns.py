@@ -73,7 +73,7 @@ class Patterns:
         )
 
     def _conflict(self, name: Placed, patterns: tuple[Placed, ...]) -> bool:
-        """True only if it is sure."""
+        """True if the format and the patterns provably conflict."""
         if name.text not in FORMATS:
             return False
         if (name, patterns) not in self._conflicts:

@@ -97,7 +97,7 @@ class Strings:
         return (NOTHING, []) if self._lacks(parts, banned, shape.low, high) else (node, banned)
 
     def is_empty(self, shape: String) -> bool:
-        """True only if it is sure. It looks at nothing but the patterns that must match."""
+        """True if the patterns that must match provably conflict. It looks at nothing else."""
         return self._lacks([self._patterns.node(p)[0] for p in shape.patterns], [], 0, None)
 
     def _lacks(self, parts: list[Node], banned: list[str], low: int, high: int | None) -> bool:
@@ -183,7 +183,7 @@ def _of_length(parts: list[Node], low: int, high: int | None) -> Node:
 
 
 def _reaches(node: Node, low: int, high: int | None) -> bool:
-    """True only if it is sure that the node has a match of one of these lengths."""
+    """True if the node provably has a match of one of these lengths."""
     if not low and high is None:
         return True
     if has_both(plain := sketch(node)):
