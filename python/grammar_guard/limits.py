@@ -186,6 +186,14 @@ IDLE_WAIT_SECONDS: Final = 0.002
 MAX_TEMPERATURE: Final = 1e30
 """Above float32's range a temperature is infinite, and a masked logit divided by it is NaN."""
 
+# Tool calls.
+CALL_STARTS: Final = 1024
+"""Texts with which a tool call may end one request's thinking."""
+UNSTREAMED_STRING: Final = 24
+"""Characters of a string in a call's XML, past which it is streamed and not kept for the end."""
+NAMELESS_PROSE: Final = 256
+"""Characters that SGLang's tool parser may hold back from a stream while they name no tool."""
+
 # Notes between a prefill server and a decode server.
 NOTE_POLL_SECONDS: Final = 0.25
 """How often a server with unanswered requests asks whether the other side has given up on them."""

@@ -31,6 +31,8 @@ class Settings:
     """The order of an object's keys: all as declared, the required ones as declared, or any."""
     tool_key_order: KeyOrder = "loose"
     """The same, for a tool's arguments."""
+    auto_tools: bool = True
+    """Mask and read calls under `tool_choice: auto` even where no tool is strict."""
     undeclared_keys: bool = False
     """Allow other keys in an object that lists `properties` and says nothing of others."""
     close_in_budget: bool = False

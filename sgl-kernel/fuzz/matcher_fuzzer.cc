@@ -72,6 +72,8 @@ struct Request {
       rules.reopener = random() % 2 ? '1' : -1;
       rules.max_tokens = int64_t(random() % 6) - 1;
       rules.is_in_grammar = random() % 4 == 0;
+      if (random() % 2) rules.call_starts = {"{\"", "{a"};
+      rules.may_end = random() % 2;
       matcher.ThinkFirst(rules);
     }
     EndRules ends{{kEndId}};

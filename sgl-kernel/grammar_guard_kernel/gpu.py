@@ -178,8 +178,8 @@ def screen_kernel(
     if found != 0:
         tl.debug_barrier()  # The repair comes after every thread's masking.
         for start in tl.range(0, width, BLOCK):
-            spoilt = start + tl.arange(0, BLOCK)
-            tl.store(row + spoilt, tl.where(spoilt == 0, 0, MINUS_INF), mask=spoilt < width)
+            cleared = start + tl.arange(0, BLOCK)
+            tl.store(row + cleared, tl.where(cleared == 0, 0, MINUS_INF), mask=cleared < width)
     _report(status + index, found, fresh)
 
 

@@ -202,6 +202,8 @@ class Matcher:
             rules.forbids_empty_block,
             rules.is_in_grammar,
             list(rules.openings),
+            list(rules.call_starts),
+            rules.may_end,
         )
 
     def start(self, ends: EndRules, may_wait: bool = False) -> None:

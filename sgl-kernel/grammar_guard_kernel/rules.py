@@ -37,3 +37,5 @@ class ThinkingRules:
     forbids_empty_block: bool = False
     is_in_grammar: bool = False
     openings: Sequence[bytes] = ()
+    call_starts: Sequence[bytes] = ()
+    may_end: bool = False

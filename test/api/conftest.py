@@ -15,8 +15,8 @@ from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.runtime_context import get_context, get_serving
 
 from grammar_guard import hooks
+from grammar_guard.api.detectors import NO_PARSER
 from grammar_guard.api.tools import check
-from grammar_guard.api.tools.detector import NO_PARSER
 from grammar_guard.api.tools.syntax import SYNTAXES
 from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import JsonStyle
@@ -24,6 +24,7 @@ from grammar_guard.host import seams
 from grammar_guard.host.backend import GuardBackend, GuardReasoner
 from grammar_guard.host.thinking import thinking_rules
 from grammar_guard.matcher import Engines
+from grammar_guard.request.hints import Hints
 from grammar_guard.settings import Settings
 from support.masks import allowed
 from support.replies import CHAT, Received, read_events
@@ -135,9 +136,10 @@ class Route:
         key = keys[0] if keys else ("regex", "(?s).*")
         wrap, _ = self._backend.get_cached_or_future_value(key, request.require_reasoning)
         pending = getattr(wrap, "grammar", wrap)
+        hints = Hints.of(params.get("custom_params"))
         matcher = _compiled(pending.constraint).matcher()
         tool_start_ids = self._runtime.tool_start_ids
-        if wrap is not pending and (rules := thinking_rules(wrap, tool_start_ids, VOCAB)):
+        if wrap is not pending and (rules := thinking_rules(wrap, tool_start_ids, VOCAB, hints)):
             matcher.think_first(rules)
         return matcher
 

@@ -9,7 +9,9 @@ from sglang.srt.entrypoints import http_server
 from sglang.srt.entrypoints.openai.protocol import ResponsesRequest, ResponsesResponse
 from sglang.srt.runtime_context import get_context
 
-from grammar_guard.api.tools.reader import CallReader
+from grammar_guard.api.tools import reader
+from grammar_guard.api.tools import request as request_module
+from grammar_guard.settings import Settings
 
 
 def tool(name, strict=True, **properties):
@@ -103,7 +105,7 @@ def test_whitespace_after_the_thinking_does_not_hide_a_call(route, stream, body,
 
 
 def test_markup_that_is_taken_for_the_answer_fails_the_last_check(ask, monkeypatch):
-    monkeypatch.setattr(CallReader, "_find_head", lambda *_: None)
+    monkeypatch.setattr(reader, "find_head", lambda *_: None)
     received = ask("qwen3_coder", xml_call("f", n=1), [tool("f", n=NUMBER)], **OBJECT)
     assert "[final_check in tools]" in received.error
 
@@ -141,3 +143,90 @@ def test_a_long_integer_in_a_schema_is_exact(ask, number):
     request = ResponsesRequest(input="", tools=[{"type": "function"} | tools[0]["function"]])
     response = ResponsesResponse.from_request(request, {}, "default", 0, [], "completed", None)
     assert b'"const"' in http_server.ORJSONResponse(response.model_dump()).body
+
+
+def test_pythons_words_are_values_unless_the_schema_wants_text(ask):
+    flag, nothing = {"type": "boolean"}, {"type": ["integer", "null"]}
+    tools = [tool("f", a=flag, b=nothing, c=TEXT, d={"type": "array"})]
+    writes = xml_call("f", a=False, b=None, c=None, d='[True, "True", None]')
+    wanted = '{"a": false, "b": null, "c": "None", "d": [true, "True", null]}'
+    assert ask("qwen3_coder", writes, tools).calls == [["f", wanted]]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    "text", ["a</parameter>b", "</parameter>", "x\n</parameter>\n<p>" * 9, "</function>\n" * 9]
+)
+def test_a_value_may_hold_its_closing_marker(ask, text, strict):
+    tools = [tool("f", strict, s=TEXT, n=NUMBER)]
+    received = ask("qwen3_coder", xml_call("f", s=text, n=1), tools)
+    assert received.decoded_calls == [["f", {"s": text, "n": 1}]]
+
+
+def test_a_call_that_ends_too_soon_is_held_to_its_schema(ask):
+    writes = [xml_call("f", s="a").removesuffix("\n</tool_call>"), xml_call("f", n=1)[24:]]
+    received = ask("qwen3_coder", "".join(writes), [tool("f", s=TEXT, n=NUMBER)])
+    assert received.decoded_calls == [["f", {"s": "a", "n": 1}]]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize("parser", ["qwen", "qwen3_coder", "glm47"])
+def test_a_mention_of_the_marker_is_text(ask, parser, strict):
+    prose = "Use <tool_call> tags, as in `<tool_call>`. Done <tool_call>"
+    received = ask(parser, prose, [tool("f", strict, n=NUMBER)])
+    assert (received.finish, received.content, received.calls) == ("stop", prose, [])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("strict", [True, False])
+def test_only_a_call_ends_the_thinking(route, strict, stream):
+    def ask(writes):
+        body = {"tools": [tool("f", strict, n=NUMBER)]}
+        got = route("qwen3_coder", "qwen3").ask(body, random.Random(0), writes, True, stream)
+        return got.reasoning.strip(), got.content.strip(), got.decoded_calls
+
+    assert ask("A <tool_call>? No.</think>Four") == ("A <tool_call>? No.", "Four", [])
+    assert ask("Hm " + xml_call("f", n=1)) == ("Hm", "", [["f", {"n": 1}]])
+    assert ask("Four")[1] == "Four"
+
+
+@pytest.mark.parametrize("writes", [xml_call("f", n=1), "As <function=f> shows", "a <tool_call>"])
+def test_no_call_is_opened_under_none(ask, writes):
+    received = ask("qwen3_coder", writes, [tool("f", n=NUMBER)], tool_choice="none")
+    assert received.finish == "stop" and received.content.startswith(writes[:4])
+    assert "<tool_call>" not in received.content and "<function=" not in received.content
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize("parser", ["qwen3_coder", "glm47", "minimax-m2"])
+def test_a_long_string_is_streamed_as_it_is_written(route, parser, strict):
+    text = 'print("é\\")\n' * 20
+    writes = {
+        "qwen3_coder": xml_call("f", n=1, s=text),
+        "glm47": "<tool_call>f<arg_key>n</arg_key><arg_value>1</arg_value>"
+        f"<arg_key>s</arg_key><arg_value>{text}</arg_value></tool_call>",
+        "minimax-m2": '<minimax:tool_call>\n<invoke name="f">\n<parameter name="n">1</parameter>\n'
+        f'<parameter name="s">{text}</parameter>\n</invoke>\n</minimax:tool_call>',
+    }
+    chat, body = route(parser), {"tools": [tool("f", strict, n=NUMBER, s=TEXT)]}
+    received = chat.ask(body, random.Random(0), writes[parser], stream=True)
+    assert received.decoded_calls == [["f", {"n": 1, "s": text}]]
+    deltas = [each["delta"] for event in chat.events for each in event["choices"]]
+    calls = [call["function"] for delta in deltas for call in delta.get("tool_calls") or ()]
+    assert max(len(call["arguments"] or "") for call in calls) < len(text) / 4
+
+
+def test_plain_auto_masks_the_name_and_leaves_the_arguments_free(ask):
+    tools = [tool("fetch", False, n=NUMBER)]
+    received = ask("qwen", '<tool_call>\n{"name": "fetch", "arguments": {"m": "x"}}', tools)
+    assert received.decoded_calls == [["fetch", {"m": "x"}]]
+    received = ask("qwen", '<tool_call>\n{"name": "find", "arguments": {}}\n</tool_call>', tools)
+    assert {name for name, _ in received.calls} == {"fetch"}
+
+
+def test_a_setting_leaves_plain_auto_to_sglang(route, monkeypatch):
+    monkeypatch.setattr(request_module, "_settings", lambda: Settings(auto_tools=False))
+    chat, writes = route("qwen"), '<tool_call>\n{"name": "find", "arguments": {}}\n</tool_call>'
+    for choice in ("auto", "none"):
+        chat.ask({"tools": [tool("f", False)], "tool_choice": choice}, random.Random(0), writes)
+        assert chat.text == writes

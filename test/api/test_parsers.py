@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from pathlib import Path
+import subprocess
 
 import jsonschema
 import pytest
@@ -13,6 +13,7 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 
 from grammar_guard.api.tools.syntax import SYNTAXES
 from grammar_guard.api.turn import family_of
+from support.configurations import ROOT, python_of
 
 DETECTORS = dict(FunctionCallParser.ToolCallParserEnum)
 NEEDS_ITS_MODEL = {"ergo", "response_template"}
@@ -124,7 +125,7 @@ NATIVE = [
     (parser, syntax)
     for parser in TOOL_PARSERS
     for syntax in SYNTAXES.get(family_of(DETECTORS[parser]), ())
-    if syntax.trigger
+    if syntax.head is not None
 ]
 
 
@@ -132,7 +133,9 @@ def block(syntax):
     text = syntax.opening + syntax.begin + ARGUMENTS[syntax.style] + syntax.end + syntax.closing
     gap = " " if syntax.style == "json" else "\n"
     words = {"NAME": "get", "INDEX": "0", "KEY": "parameters", "~": gap}
-    return re.sub("|".join(words), lambda word: words[word[0]], text)
+    words["^"] = "\n" if syntax.opener.endswith("call>") or "DSML" in syntax.opener else ""
+    text = text.replace("}~</tool_call>", "}\n</tool_call>").replace("CALLS]^", "CALLS] ")
+    return re.sub("|".join(map(re.escape, words)), lambda word: words[word[0]], text)
 
 
 @pytest.mark.parametrize(("parser", "syntax"), NATIVE, ids=[parser for parser, _ in NATIVE])
@@ -158,7 +161,29 @@ def test_the_answer_is_what_follows_the_thinking(route, parser, thinks):
         assert received.reasoning == ("hm" if thinks else "")
 
 
-def test_the_docs_name_every_parser():
-    page = (Path(__file__).parents[2] / "docs/tools.md").read_text()
-    names = {*DETECTORS, *ReasoningParser.DetectorMap}
-    assert not {name for name in names if f"`{name}`" not in page}
+_LIST_PARSERS = (
+    "from sglang.srt.function_call.function_call_parser import FunctionCallParser as Tools;"
+    "from sglang.srt.parser.reasoning_parser import ReasoningParser as Reasoning;"
+    "print(*Tools.ToolCallParserEnum); print(*Reasoning.DetectorMap)"
+)
+
+
+def documented(flag, release):
+    """The names in the table of this flag's parsers, less those that only the other release has."""
+    page = (ROOT / "docs/tools.md").read_text()
+    rows = page.partition(f"| `{flag}` |")[2].partition("\n\n")[0].splitlines()[2:]
+    names = re.findall(r"`([^`]+)`([¹²]?)", "".join(row.split("|")[1] for row in rows))
+    return {name for name, mark in names if mark in ("", {"1.0.1": "¹", "0.5.23": "²"}[release])}
+
+
+def test_the_docs_list_the_parsers_of_this_release():
+    assert documented("--tool-call-parser", "1.0.1") == DETECTORS.keys()
+    assert documented("--reasoning-parser", "1.0.1") == ReasoningParser.DetectorMap.keys()
+
+
+@pytest.mark.server
+def test_the_docs_list_the_parsers_of_the_older_release():
+    listed = subprocess.check_output([python_of("0.5.23"), "-c", _LIST_PARSERS], text=True)
+    tools, reasoning = (set(line.split()) for line in listed.splitlines()[-2:])
+    assert documented("--tool-call-parser", "0.5.23") == tools
+    assert documented("--reasoning-parser", "0.5.23") == reasoning

@@ -83,7 +83,7 @@ def test_every_private_name_that_we_read_is_checked():
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"
     }
     private = {name for name in read if name.startswith("_") and not name.endswith("__")}
-    assert private - listed == {"_turn", "_abort"}  # Ours, and one that its hook checks.
+    assert private - listed == {"_abort", "_translates_tools"}  # Its hook checks one; one is 0.5's.
 
 
 def test_a_family_is_known_whatever_its_class_is_called(monkeypatch):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from support.client import all_at_once, cases
-from support.replies import CHAT, MESSAGES, RESPONSES, ask, ask_case, meets, parsers
+from support.replies import CHAT, MESSAGES, RESPONSES, ask, ask_case, meets, parsers, script
 
 CASES = cases("replies")
 pytestmark = pytest.mark.server("overlap")
@@ -93,7 +93,8 @@ def test_the_contract_on_every_route(server, path, stream):
         (f"So:\n{two}", request(path, [ADD, NOTE]), both, "So:"),
         (two, request(path, loose, single=True), both[:1], ""),
         (two, request(path, loose, "add"), both[:1], ""),
-        (two, request(path, [ADD, NOTE], "none"), [], two),
+        ("No <tool> now", request(path, [ADD, NOTE], "none"), [], "No <tool> now"),
+        (f"So:\n{two}", request(path, loose), both, "So:"),
         (two, request(path, [ADD, NOTE], "required", answer=ANSWER), both, ""),
         (two, request(path, loose, answer=ANSWER), both, ""),
         (tip, request(path, loose, answer=ANSWER), [], tip),
@@ -127,6 +128,57 @@ def test_allowed_tools_on_responses(server, stream):
     with parsers(server, "qwen"):
         received = ask(server, json_call("weather", '{"city": "Oslo"}'), body, RESPONSES, stream)
     assert meets(received, {"one_call_of": {"add": ADD["parameters"]}}), received
+
+
+@both_releases
+@both_ways
+def test_namespace_tools(server, stream):
+    def space(name, *functions):
+        tools = [{"type": "function"} | each for each in functions]
+        return {"type": "namespace", "name": name, "description": "Tools.", "tools": tools}
+
+    def called(body, writes=json_call("b.add", '{"n": 1}')):
+        received = ask(server, writes, {"tools": tools} | body, RESPONSES, stream)
+        return received.error or [(each.get("namespace"), each["name"]) for each in received.items]
+
+    tools = [space("a", ADD), space("b", ADD, NOTE), {"type": "function"} | ADD]
+    only_a = {"type": "allowed_tools", "mode": "auto", "tools": [tools[0] | {"tools": None}]}
+    named = {"type": "function", "namespace": "a", "name": "add"}
+    earlier = named | {"type": "function_call", "call_id": "c", "arguments": '{"n": 0}'}
+    result = {"type": "function_call_output", "call_id": "c", "output": "0"}
+    again = {"role": "user", "content": script(json_call("add", '{"n": 1}'))}
+    with parsers(server, "qwen"):
+        assert called({}) == [("b", "add")]
+        assert called({"tool_choice": named}) == called({"tool_choice": only_a}) == [("a", "add")]
+        assert called({"input": [again, earlier, result, again]}) == [(None, "add")]
+        assert 'Two tools are named \\"a.add' in called({"tools": [tools[0], tools[0]]})
+
+
+@both_releases
+@both_ways
+@pytest.mark.parametrize("parser", ["qwen", "qwen3_coder"])
+def test_a_call_that_the_token_limit_cuts_is_incomplete(server, parser, stream):
+    def statuses(tool, key):
+        write = xml_call if parser == "qwen3_coder" else lambda n, **v: json_call(n, json.dumps(v))
+        writes = write("note", **{key: "short"}) + "\n" + write("note", **{key: "go " * 200})
+        body = {"tools": [tool], "chat_template_kwargs": {"enable_thinking": False}}
+        received = ask(server, writes, body | {"max_output_tokens": 70}, RESPONSES, stream)
+        return received.finish, [item.get("status") for item in received.items]
+
+    tools = [{"type": "function"} | NOTE | {"strict": strict} for strict in (True, False)]
+    asks = [*((tool, "text") for tool in tools), ({"type": "custom", "name": "note"}, "input")]
+    with parsers(server, parser):
+        for finish, (first, last) in all_at_once(lambda each: statuses(*each), asks):
+            assert (finish, last) == ("length", "incomplete") and first != "incomplete"
+
+
+def test_plain_auto_is_served_where_its_grammar_is_refused(server):
+    names = [f"t{number}" + "x" * 40 for number in range(3)]
+    odd = {"type": "object", "properties": {"n": {"type": "integer"}}, "x-grammar-guard": 1}
+    functions = [{"name": name, "parameters": odd} for name in names]
+    with parsers(server, "qwen3_coder", reasoning=False):
+        received = ask(server, xml_call(names[1], n=1), request(CHAT, functions))
+    assert [name for name, _ in received.calls] == [names[1]], received
 
 
 @both_ways

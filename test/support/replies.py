@@ -28,6 +28,8 @@ class Received:
     """`stop` for any normal finish, `length`, or None after an error."""
     error: str = ""
     status: int = 200
+    items: list = field(default_factory=list)
+    """On `/v1/responses`, the calls as they were sent."""
 
     @property
     def decoded_calls(self):
@@ -152,6 +154,7 @@ def _responses(received, event):
         elif item["type"] == "reasoning":
             received.reasoning += texts
         else:
+            received.items.append(item)
             is_custom = item["type"] == "custom_tool_call"
             arguments = json.dumps(item["input"]) if is_custom else item["arguments"]
             received.calls.append([item["name"], arguments])

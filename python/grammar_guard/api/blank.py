@@ -15,7 +15,8 @@ from typing import Any
 
 from sglang.srt.runtime_context import get_serving
 
-from grammar_guard.api.thinking import ThinkingSplitter, frames_answer
+from grammar_guard.api.split import splitter_of
+from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.turn import Turn
 
 Messages = AsyncGenerator[Any, None]
@@ -67,7 +68,7 @@ class _Choice:
         turn, detector = self._turn, self._detector
         pieces = [_piece(turn.tokenizer, token) for token in self._ids]
         text = "".join(pieces)
-        _, answer = ThinkingSplitter(detector, turn.opening(detector)).feed(text, is_last=True)
+        _, answer = splitter_of(turn, detector).feed(text, is_last=True)
         start = len(text) - len(answer)
         if not text.endswith(detector.think_end_token, 0, start):
             return 0  # The marker is inside the answer.

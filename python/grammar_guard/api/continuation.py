@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from grammar_guard.api import exchange
+from grammar_guard.api import turn
 from grammar_guard.request.opening import CONTINUED_JSON, JSON_STRING
 
 # A JSON string, with the `{` or `,` before it and the `:` after it that show it to be a key.
@@ -23,7 +23,7 @@ def prepare(request: Any, has_reasoning: bool) -> None:
     if request.tool_choice not in ("auto", "none") or not beginning.lstrip().startswith(("{", "[")):
         return
     request.custom_params = (request.custom_params or {}) | {CONTINUED_JSON: beginning}
-    this = exchange.current()
+    this = turn.current()
     schema = form.json_schema and form.json_schema.schema_
     this.schema_defaults = _room_for(beginning, schema or {}) | this.schema_defaults
     if has_reasoning:  # The answer has begun, so it is too late to think.

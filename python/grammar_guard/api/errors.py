@@ -12,17 +12,17 @@ from fastapi import HTTPException
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
-from grammar_guard.api import exchange
+from grammar_guard.api import turn
 from grammar_guard.errors import Cause
 from grammar_guard.hooks import hook
 
-# The start of `GuardError.message`. `/v1/responses` may put a status before it.
-_CAUSE = rf"(?:\d+: )?\[({'|'.join(cause.value for cause in Cause)})[] ]"
-_IN_STREAM = re.compile(rf'("error": ?\{{)(?=[^{{}}]*?"message": ?"{_CAUSE})'.encode())
+_CAUSE = re.compile(rf"\[({'|'.join(cause.value for cause in Cause)})[] ]")
+_DATA = b"data: "
 
 
 def cause_in(message: Any) -> Cause | None:
-    found = re.match(_CAUSE, message) if isinstance(message, str) else None
+    """An abort comes from the scheduler with nothing but `GuardError.message`."""
+    found = _CAUSE.match(message) if isinstance(message, str) else None
     return Cause(found[1]) if found else None
 
 
@@ -31,38 +31,51 @@ async def handle(
     original: Callable[..., Awaitable[None]], route: Any, scope: Scope, receive: Receive, send: Send
 ) -> None:
     """Wraps a route as an ASGI application, so that it sees what the client is sent."""
-    this = exchange.begin()
+    this = turn.begin()
     failing: Message | None = None  # An error's headers, which wait for its body.
 
     async def send_with_cause(message: Message) -> None:
         nonlocal failing
-        if message.get("status", 200) >= 400:
+        if this.cause is None:
+            pass
+        elif message.get("status", 200) >= 400:
             failing = message
             return
-        if failing is not None:
+        elif failing is not None:
             if not message.get("more_body"):
-                message["body"] = _explain(message["body"], MutableHeaders(scope=failing), this)
+                message["body"] = _explained(message["body"], this.cause)
+                headers = MutableHeaders(scope=failing)
+                headers["content-length"] = str(len(message["body"]))
+                headers["x-should-retry"] = json.dumps(
+                    this.cause.is_worth_retrying(this.same_tokens)
+                )
             await send(failing)
             failing = None
         elif message.get("more_body"):
-            message["body"] = _IN_STREAM.sub(rb'\1"cause":"\2",', message["body"])
+            message["body"] = b"\n".join(
+                _DATA + _explained(line[len(_DATA) :], this.cause)
+                if line.startswith(_DATA)
+                else line
+                for line in message["body"].split(b"\n")
+            )
         await send(message)
 
     await original(route, scope, receive, send_with_cause)
 
 
-def _explain(body: bytes, headers: MutableHeaders, this: exchange.Exchange) -> bytes:
+def _explained(body: bytes, cause: Cause) -> bytes:
+    """Adds the cause to an error response, or to a stream's event if that is an error."""
     try:
         whole = json.loads(body)
-        error = whole["error"] if isinstance(whole.get("error"), dict) else whole
+        places = whole.get("error"), whole.get("response", {}).get("error"), whole
     except (ValueError, AttributeError):
         return body
-    if (cause := cause_in(error.get("message")) or this.cause) is None:
-        return body
-    error["cause"] = cause.value
-    body = json.dumps(whole).encode()
-    headers["content-length"] = str(len(body))
-    headers["x-should-retry"] = "true" if cause.is_worth_retrying(this.same_tokens) else "false"
+    for error in places:
+        if isinstance(error, dict) and (
+            isinstance(error.get("message"), str) or isinstance(error.get("error"), str)
+        ):
+            error["cause"] = cause.value
+            return json.dumps(whole).encode()
     return body
 
 
@@ -74,7 +87,7 @@ async def note_abort(
     reason = out["meta_info"]["finish_reason"]
     if (cause := cause_in(reason.get("message"))) is None:
         return await original(manager, out, *args, **kwargs)
-    reason["cause"] = cause.value
+    reason["cause"], turn.current().cause = cause.value, cause
     try:
         return await original(manager, out, *args, **kwargs)
     except (ValueError, HTTPException) as error:
@@ -83,7 +96,7 @@ async def note_abort(
 
 def with_cause(error: Exception, cause: Cause) -> Exception:
     """Adds `cause` to the exception, since `Engine.generate` raises it to its caller."""
-    exchange.current().cause = cause
+    turn.current().cause = cause
     vars(error)["cause"] = cause.value
     return error
 

@@ -14,7 +14,7 @@ from typing import Any
 from fastapi import HTTPException
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from grammar_guard.api import errors, exchange, request_fields
+from grammar_guard.api import request_fields, turn
 from grammar_guard.api.request_fields import Field
 from grammar_guard.errors import GuardError
 from grammar_guard.hooks import hook
@@ -55,7 +55,7 @@ async def handle(
     try:
         field = await request_fields.read(raw_request, extra={"format": "ollama"})
     except GuardError as error:
-        exchange.current().cause = error.cause
+        turn.current().cause = error.cause
         return JSONResponse({"error": error.detail}, 400)
     if field is None:
         return await original(serving, request, raw_request)
@@ -81,7 +81,7 @@ async def _with_real_ending(lines: Any, manager: _ConstrainedManager) -> AsyncIt
                 line = _line(chunk | {"done_reason": manager.done_reason})
             yield line
     except ValueError as error:
-        cause = errors.cause_in(str(error))
+        cause = turn.current().cause
         yield _line({"error": str(error)} | ({"cause": cause.value} if cause else {}))
 
 

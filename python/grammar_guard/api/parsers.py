@@ -6,22 +6,37 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from grammar_guard.api.thinking import ThinkingDetector, ThinkingSplitter, frames_answer
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
+
+from grammar_guard.api.detectors import NO_PARSER, CallDetector, NoToolParser, ThinkingDetector
+from grammar_guard.api.split import splits_here
 from grammar_guard.api.tools.constraint import stock_tools
-from grammar_guard.api.tools.detector import CallDetector
-from grammar_guard.api.tools.reader import CallReader
-from grammar_guard.api.turn import turn_of, turn_of_tools
+from grammar_guard.api.tools.request import contract_of, is_guarded
+from grammar_guard.api.turn import current
 from grammar_guard.hooks import hook
 
-# These reasoning parsers also remove or add markers around free text, so they have to see it.
-_EDIT_PROSE = {
-    "apertus2509",
-    "cohere_command4",
-    "gigachat4",
-    "gpt-oss",
-    "kimi_k3",
-    "minimax-append-think",
-}
+_CHAT = "sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat"
+
+
+@hook(f"{_CHAT}.__init__")
+def start_serving(original: Callable[..., None], serving: Any, *args: Any, **kwargs: Any) -> None:
+    """Without a tool parser, a forced call is returned as content."""
+    original(serving, *args, **kwargs)
+    if is_guarded(serving) and not serving.tool_call_parser:
+        FunctionCallParser.ToolCallParserEnum[NO_PARSER] = NoToolParser
+        serving.tool_call_parser = NO_PARSER
+
+
+@hook(f"{_CHAT}._generate_chat_stream")
+def stream_chat(original: Callable[..., Any], serving: Any, *args: Any, **kwargs: Any) -> Any:
+    """With any tool parser, a plain stream has extra chunks for logprobs.
+
+    A reply with no contract is streamed as if `start_serving` had set no parser.
+    """
+    if serving.tool_call_parser == NO_PARSER and current().contract is None:
+        serving = copy.copy(serving)
+        serving.tool_call_parser = None
+    return original(serving, *args, **kwargs)
 
 
 @hook("sglang.srt.function_call.function_call_parser.FunctionCallParser.__init__")
@@ -29,29 +44,19 @@ def make_tool_parser(
     original: Callable[..., None], parser: Any, tools: Any, *args: Any, **kwargs: Any
 ) -> None:
     """A parser changes values, and finds calls inside strings."""
-    turn = turn_of_tools(tools)
+    turn = current()
+    contract = turn.contract
     # The first parser is made with the prompt, and is only asked for SGLang's own grammar.
-    contract = turn and (turn.contract if turn.is_settled else turn.find_contract({}))
-    if turn is None or not contract:
-        return original(parser, tools, *args, **kwargs)
-    if not contract.syntaxes:
-        return original(parser, stock_tools(turn, contract), *args, **kwargs)
-
-    def inline_thinking() -> ThinkingSplitter | None:
-        if turn.separates_reasoning or (detector := turn.serving._reasoning_detector) is None:
-            return None
-        return ThinkingSplitter(detector, turn.opening(detector), keeps_markers=True)
-
-    original(parser, tools, *args, **kwargs)
-    stock = copy.copy(parser)
-    parser.detector = CallDetector(
-        CallReader(contract, turn.decoded),
-        stock if contract.allows_prose else None,
-        contract.single,
-        inline_thinking,
-    )
-    parser.detector.eot_token = stock.detector.eot_token  # Kimi K3's route makes it a stop string.
-    return None
+    if turn.request is not None and not turn.is_settled:
+        contract = contract_of(turn, {})
+    if not tools or contract is None or (contract.is_implied and not turn.is_settled):
+        original(parser, tools, *args, **kwargs)
+    elif not contract.syntaxes:
+        original(parser, stock_tools(turn, contract), *args, **kwargs)
+    else:
+        original(parser, tools, *args, **kwargs)
+        stock, parser.detector = parser.detector, CallDetector(turn)
+        parser.detector.eot_token = stock.eot_token  # Kimi K3's route makes it a stop string.
 
 
 @hook("sglang.srt.parser.reasoning_parser.ReasoningParser.__init__")
@@ -60,12 +65,5 @@ def make_reasoning_parser(
 ) -> None:
     """A parser cuts a constrained answer at a marker inside it."""
     original(parser, *args, **kwargs)
-    turn, stock = turn_of(kwargs.get("request", args[3] if args[3:] else None)), parser.detector
-    if turn is None or not turn.is_constrained:
-        return
-    if frames_answer(stock) or (turn.contract and not turn.contract.syntaxes):
-        return
-    is_editor = type(stock) in map(parser.DetectorMap.get, _EDIT_PROSE)
-    edits_prose = is_editor or stock._force_nonempty_content
-    if turn.is_exact or not edits_prose:
-        parser.detector = ThinkingDetector(stock, lambda: turn.opening(stock))
+    if splits_here(turn := current(), parser):
+        parser.detector = ThinkingDetector(turn, parser.detector)

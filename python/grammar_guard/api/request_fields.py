@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from grammar_guard.api import exchange
+from grammar_guard.api import turn
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.errors import Cause, GuardError
 
@@ -58,7 +58,7 @@ async def read(
     """The request's constraint, unless SGLang reads it as it is. Raises `GuardError`.
 
     `known` are the fields that SGLang reads on this route, and `extra` those of this route alone.
-    vLLM's switches are noted in the exchange.
+    vLLM's switches are noted in the turn.
     """
     forms = _FIELDS | (extra or {})
     paths = {path.partition(".")[0] for path in (*forms, *_SWITCHES, *_UNSUPPORTED)}
@@ -70,7 +70,7 @@ async def read(
     except (ValueError, RecursionError):
         raise _invalid("The request is nested too deeply, or holds too long a number.") from None
     _check_options(body)
-    exchange.current().schema_defaults |= dict.fromkeys(_options_turned_off(body), False)
+    turn.current().schema_defaults |= dict.fromkeys(_options_turned_off(body), False)
 
     given = {name: value for name in forms if _is_set(name, value := _at(body, name))}
     if len(given) > 1 and not given.keys() <= set(known):

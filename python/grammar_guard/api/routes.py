@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Awaitable, Callable
+from contextvars import copy_context
 from typing import Any
 
 from pydantic import TypeAdapter
 from sglang.srt.entrypoints.anthropic import protocol as anthropic
 from sglang.srt.entrypoints.openai import protocol
 
-from grammar_guard.api import continuation, exchange, request_fields
+from grammar_guard.api import continuation, request_fields, responses, turn
 from grammar_guard.api.request_fields import Field
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
@@ -22,6 +23,7 @@ Handler = Callable[..., Awaitable[Any]]
 @hook("sglang.srt.entrypoints.openai.serving_base.OpenAIServingBase.handle_request")
 async def handle_request(original: Handler, serving: Any, request: Any, raw_request: Any) -> Any:
     """Chat and completions ignore other servers' constraint fields, and edit a flat schema."""
+    turn.enter()
     is_chat = isinstance(request, protocol.ChatCompletionRequest)
     if is_chat or isinstance(request, protocol.CompletionRequest):
         known = ("regex", "ebnf", "response_format", *(() if is_chat else ("json_schema",)))
@@ -32,6 +34,10 @@ async def handle_request(original: Handler, serving: Any, request: Any, raw_requ
             return serving.create_error_response(_noted(error))
     if is_chat:
         continuation.prepare(request, has_reasoning=bool(serving.reasoning_parser))
+        # SGLang converts the request on another thread, which would not see the turn.
+        convert = functools.partial(copy_context().run, serving._convert_to_internal_request)
+        serving = copy.copy(serving)
+        serving._convert_to_internal_request = convert
     return await original(serving, request, raw_request)
 
 
@@ -39,17 +45,20 @@ async def handle_request(original: Handler, serving: Any, request: Any, raw_requ
 async def create_responses(
     original: Handler, serving: Any, request: Any, raw_request: Any = None
 ) -> Any:
-    """Every constraint field but `text.format` is ignored."""
+    """Namespace tools, and every constraint field but `text.format`, are ignored."""
+    turn.enter()
     try:
         field = await request_fields.read(raw_request, ["text.format"], {"text.format": "format"})
         if field is not None and field.name != "text.format" and serving.use_harmony:
             raise GuardError(Cause.UNSUPPORTED, f"{field.name} is not supported with gpt-oss here.")
+        responses.flatten_namespaces(serving, request)
     except GuardError as error:
         return serving.create_error_response(_noted(error))
     if field is not None and field.name == "text.format":
         if getattr(request.text.format, "schema_", field.value) == field.value:
-            return await original(serving, request, raw_request)
-        request.text = None  # SGLang has rounded a long integer, and could not echo the exact one.
+            field = None
+        else:  # SGLang has rounded a long integer, and could not echo the exact one.
+            request.text = None
     if field is not None:
         # The request has no place for it, but the handler's defaults reach the sampling params.
         serving = copy.copy(serving)
@@ -60,6 +69,7 @@ async def create_responses(
 @hook("sglang.srt.entrypoints.anthropic.serving.AnthropicServing.handle_messages")
 async def handle_messages(original: Handler, serving: Any, request: Any, raw_request: Any) -> Any:
     """Anthropic's route ignores `output_format`."""
+    turn.enter()
     extra = {"output_format": "format", "output_config.format": "format"}
     try:
         field = await request_fields.read(raw_request, extra=extra)
@@ -76,7 +86,7 @@ async def handle_messages(original: Handler, serving: Any, request: Any, raw_req
 
 
 def _noted(error: GuardError) -> str:
-    exchange.current().cause = error.cause
+    turn.current().cause = error.cause
     return error.detail
 
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from sglang.srt.runtime_context import get_serving
 
-from grammar_guard.api import errors, exchange
+from grammar_guard.api import errors, turn
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.options import marked, marked_tag
 from grammar_guard.errors import Cause, GuardError
@@ -38,7 +38,7 @@ def _normalized(params: dict[str, Any]) -> dict[str, Any]:
     given = [kind for kind in _KINDS if params.get(kind) is not None]
     if not given:
         return params
-    this = exchange.current()
+    this = turn.current()
     this.same_tokens |= _repeats_itself((get_serving().preferred_sampling_params or {}) | params)
     return params | {kind: _text(kind, params[kind], this.schema_defaults) for kind in given}
 

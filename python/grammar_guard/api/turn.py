@@ -1,63 +1,59 @@
-"""One request on a chat route, from its tools and constraint to the parsers that read its reply.
+"""The *turn*: what the hooks of one HTTP request know of it, from its fields to its reply.
 
-SGLang passes little between those places, so the `Turn` travels with the request, with each of its
-tools and with its sampling parameters.
+SGLang passes little between those places, so the turn is in a context variable.
 """
 
 from __future__ import annotations
 
-import copy
-import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from pydantic import PrivateAttr
-from sglang.srt.entrypoints.openai.protocol import Tool
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-from grammar_guard.api.continuation import final_text
-from grammar_guard.api.thinking import Opening, frames_answer
 from grammar_guard.api.tools.contract import Contract
-from grammar_guard.api.tools.detector import NO_PARSER, NoToolParser
-from grammar_guard.api.tools.request import contract_of, take_allowed_tools
-from grammar_guard.api.tools.syntax import FRAME_PROSE, SYNTAXES
-from grammar_guard.hooks import hook
-from grammar_guard.host import release
-from grammar_guard.settings import BACKEND
+from grammar_guard.api.tools.syntax import SYNTAXES
+from grammar_guard.errors import Cause, GuardError
+from grammar_guard.request.hints import Hints
 
-_TURN = "_grammar_guard_turn"
+if TYPE_CHECKING:
+    from grammar_guard.api.reply import Reply
 
 
 @dataclass(eq=False)
 class Turn:
-    serving: Any
-    weak_request: weakref.ref[Any]
-    """A cycle would keep the request's images until a full garbage collection."""
-    allowed: frozenset[str] | None
-    """The names in a choice of `allowed_tools`."""
+    schema_defaults: dict[str, Any] = field(default_factory=dict)
+    """What the request's other fields say of each of its schemas, as `options.marked` takes it."""
+    same_tokens: bool = False
+    """Whether it is greedy or seeded, so that another try would give the same reply."""
+    cause: Cause | None = None
+    """Why it failed."""
+
+    # The rest is set on the chat routes alone.
+    serving: Any = None
+    request: Any = None
     tools: list[Any] = field(default_factory=list)
+    allowed: frozenset[str] | None = None
+    """The names in a choice of `allowed_tools`."""
     doubtful_tools: list[int] = field(default_factory=list)
     """The tools whose schemas are not valid in the draft that SGLang checks them by."""
 
     is_settled: bool = False
-    """Whether its sampling parameters have been made, and with them the next three fields."""
+    """Whether its sampling parameters have been made, and with them the next four fields."""
     contract: Contract | None = None
     is_constrained: bool = False
     is_exact: bool = False
     """Whether a grammar covers all of the answer, with no free text."""
+    hints: Hints = field(default_factory=Hints)
 
     thinks: bool = False
     """Whether the scheduler waits for the thinking to end before it starts the grammar."""
-    decoded: dict[int, str | None] = field(default_factory=dict)
-    """Filled by `tools/reading.py` before the route's own parser gets to the same text."""
-
-    def __deepcopy__(self, _: Any) -> Turn:
-        return self
-
-    @property
-    def request(self) -> Any:
-        return self.weak_request()
+    replies: dict[int, Reply] = field(default_factory=dict)
+    """By choice, where the guard reads them."""
+    latest: int = 0
+    """The choice whose message the route was given last."""
 
     @property
     def tokenizer(self) -> Any:
@@ -77,113 +73,57 @@ class Turn:
         wanted = getattr(self.request, "continue_final_message", False)
         return wanted and self.request.messages[-1].role == "assistant"
 
-    def find_contract(self, params: dict[str, Any]) -> Contract | None:
-        family = family_of(self.tool_detector)
-        syntaxes = SYNTAXES.get(family, ())
-        if release.route_cuts_thinking(self.request) and not self.separates_reasoning:
-            syntaxes = ()  # The route cuts the thinking off itself, and its grammar knows of it.
-        functions = [tool.function for tool in self.tools]
-        contract = contract_of(self.request, functions, self.allowed, params, syntaxes)
-        if contract and contract.allows_prose and family in FRAME_PROSE:
-            return replace(contract, syntaxes=())
-        return contract
+    @property
+    def is_read_from_ids(self) -> bool:
+        """SGLang reads some families' replies from their token ids, with no parser."""
+        return self.serving._encoding_output() is not None
 
-    def decide_thinking(self, require_reasoning: bool) -> bool:
-        """SGLang would wait for thinking even where a continued message is past it."""
-        self.thinks, detector = require_reasoning, self.serving._reasoning_detector
-        if self.thinks and self.is_constrained and self.continues_message:
-            given = final_text(self.request.messages)
-            is_json = given.lstrip().startswith(("{", "["))
-            is_json = is_json and detector.think_start_token not in given
-            is_past = is_json or detector.think_end_token in given
-            self.thinks = frames_answer(detector) or not is_past
-        return self.thinks
-
-    def opening(self, detector: Any) -> Opening:
-        """`detector` is the reasoning parser's, made for this request."""
-        if self.is_exact and not self.thinks:
-            return "closed"
-        must_think = self.thinks and not release.may_skip_thinking(detector, self.tokenizer)
-        return "open" if must_think or detector._in_reasoning else "optional"
+    def stock_reasoning_parser(self) -> Any:
+        """As the route would make it without the guard."""
+        return outside(
+            ReasoningParser,
+            self.serving.reasoning_parser,
+            force_reasoning=self.serving.template_manager.force_reasoning or self.thinks,
+            request=self.request,
+            tokenizer=self.tokenizer,
+            tool_call_parser_active=self.contract is not None,
+        )
 
 
-class _ToolOfTurn(Tool):
-    _turn: Turn = PrivateAttr()
+_CURRENT: ContextVar[Turn | None] = ContextVar("grammar_guard_turn", default=None)
 
 
-class SamplingParams(dict[str, Any]):
-    """To SGLang, a plain dictionary."""
+def begin() -> Turn:
+    """The server runs each HTTP request in a context of its own."""
+    _CURRENT.set(turn := Turn())
+    return turn
 
-    turn: Turn
+
+def enter() -> Turn:
+    """For a route's handler, which a program may also call itself, and more than once."""
+    turn = _CURRENT.get()
+    return turn if turn and turn.request is None else begin()
+
+
+def current() -> Turn:
+    """Outside an HTTP request, as under the offline `Engine`, it gives a new, unshared one."""
+    return _CURRENT.get() or Turn()
+
+
+def outside(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls it with no turn, so that our hooks leave what it makes as it is."""
+    context = copy_context()
+    context.run(_CURRENT.set, None)
+    return context.run(function, *args, **kwargs)
+
+
+def failure(error: GuardError) -> ValueError:
+    """For a fault in the tools or their calls. Each route turns a `ValueError` into a 400."""
+    current().cause = error.cause
+    return ValueError(error.message("tools"))
 
 
 def family_of(detector: type) -> str:
     """Its key in `SYNTAXES`, if any. A parser's name is a flag, and so outlasts its class's."""
     named = FunctionCallParser.ToolCallParserEnum
     return next((name for name in SYNTAXES if named.get(name) is detector), "")
-
-
-def turn_of(request: Any) -> Turn | None:
-    return (getattr(request, "__pydantic_private__", None) or {}).get(_TURN)
-
-
-def turn_of_tools(tools: Any) -> Turn | None:
-    return tools[0]._turn if tools and isinstance(tools[0], _ToolOfTurn) else None
-
-
-@hook("sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat.__init__")
-def start_serving(original: Callable[..., None], serving: Any, *args: Any, **kwargs: Any) -> None:
-    """Without a tool parser, a forced call is returned as content."""
-    original(serving, *args, **kwargs)
-    if _is_guarded(serving) and not serving.tool_call_parser:
-        FunctionCallParser.ToolCallParserEnum[NO_PARSER] = NoToolParser
-        serving.tool_call_parser = NO_PARSER
-
-
-@hook("sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._generate_chat_stream")
-def stream_chat(
-    original: Callable[..., Any],
-    serving: Any,
-    adapted: Any,
-    request: Any,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    """With any tool parser, a plain stream has extra chunks for logprobs.
-
-    A reply with no contract is streamed as if `start_serving` had set no parser.
-    """
-    turn = turn_of(request)
-    if serving.tool_call_parser == NO_PARSER and not (turn and turn.contract):
-        serving = copy.copy(serving)
-        serving.tool_call_parser = None
-    return original(serving, adapted, request, *args, **kwargs)
-
-
-@hook(
-    "sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._effective_tools",
-    "sglang.srt.entrypoints.openai.serving_responses.OpenAIServingResponses._response_tools_to_chat_tools",
-)
-def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -> list[Any]:
-    """A tool parser is told of the tools, and not of the request.
-
-    Every route asks for the tools before it renders the prompt, so a turn starts here.
-    """
-    turn = turn_of(request)
-    if turn is not None and turn.request is request and turn.is_settled:
-        return list(turn.tools)
-    tools = original(serving, request)
-    # `/v1/responses` renders its prompt by way of a chat request with the same tools.
-    if not _is_guarded(serving) or turn_of_tools(tools):
-        return tools
-    if turn is None or turn.request is not request:  # A copied request has a stale turn.
-        allowed = turn.allowed if turn else take_allowed_tools(request)
-        turn = request.__pydantic_private__[_TURN] = Turn(serving, weakref.ref(request), allowed)
-    turn.tools = [_ToolOfTurn.model_construct(**vars(tool)) for tool in tools]
-    for tool in turn.tools:
-        tool._turn = turn
-    return list(turn.tools)
-
-
-def _is_guarded(serving: Any) -> bool:
-    return serving.tokenizer_manager.config_value("grammar_backend") == BACKEND

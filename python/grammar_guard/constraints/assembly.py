@@ -39,7 +39,7 @@ class Assembly(ABC):
         self.longest_whitespace = longest_whitespace
         self.origins: dict[int, Origin] = {}
         """The name and position of each rule that the user wrote."""
-        self.needs_xgrammar = False
+        self.needs_xgrammar = self.allows_controls = False
         self.rules = Rules()
         self.rules.reserve()
         self.literals: dict[str, None] = {}
@@ -104,6 +104,7 @@ class MaskAssembly(Assembly):
             deferred=tuple(self.deferred),
             stated=tuple(self._stated),
             needs_xgrammar=self.needs_xgrammar,
+            allows_controls=self.allows_controls,
             literals=tuple(self.literals),
         )
 

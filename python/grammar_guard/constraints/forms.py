@@ -60,6 +60,8 @@ class Reading:
     """`read` derives it from `stated` and the server's setting."""
     needs_xgrammar: bool = False
     """Whether its grammar caps the characters of a recursive rule, and is fitted to xgrammar."""
+    allows_controls: bool = False
+    """Whether every control token that is not a placeholder may stand for its text."""
     literals: tuple[str, ...] = ()
     """Texts, such as triggers, that the constraint spells and its grammar may hold in pieces.
 

@@ -28,10 +28,14 @@ class Options:
     mask_only: bool | None = None
     close_in_budget: bool | None = None
 
-    # These two can be set only under `MARK`.
+    # These can be set only under `MARK`.
     tool: bool | None = None
     """The schema is a tool's arguments."""
     any_whitespace: bool | None = None
+    call_end: str | None = None
+    """The marker after the arguments, in a call that the guard reads back. See `Style`."""
+    framed: bool | None = None
+    """In such a call, what replaces the style's `framed`."""
 
     def over(self, outer: Options) -> Options:
         pairs = ((getattr(self, each.name), getattr(outer, each.name)) for each in fields(self))
@@ -52,7 +56,11 @@ _VALUES = {
     "mask_only": _SWITCH,
     "close_in_budget": _SWITCH,
 }
-_MARK_VALUES = dict.fromkeys(("tool", "any_whitespace", "undeclared_keys"), _SWITCH)
+_MARK_VALUES = dict.fromkeys(("tool", "any_whitespace", "undeclared_keys", "framed"), _SWITCH)
+_MARK_VALUES["call_end"] = (
+    "a short text",
+    lambda value: isinstance(value, str) and 0 < len(value) < 65,
+)
 _MARK_VALUES["key_order"] = _VALUES["key_order"]
 
 
@@ -80,7 +88,7 @@ def _parsed(schema: dict[str, Any], keyword: str, known: dict[str, Any], place: 
     return Options(**given)
 
 
-def marked(schema: Any, **defaults: bool | KeyOrder) -> Any:
+def marked(schema: Any, **defaults: bool | str) -> Any:
     """A copy of the schema with defaults for the options in `_MARK_VALUES`.
 
     What is not a schema is returned as it is, for the reader to refuse.

@@ -22,6 +22,7 @@ from grammar_guard.host.grammar import PendingGrammar, RequestGrammar
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.thinking import thinking_rules
 from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.hints import Hints
 from grammar_guard.request.opening import Beginning, ReplyRules, end_rules
 from grammar_guard.request.stop_regex import compile_stop
 from grammar_guard.request.stops import StopScanner
@@ -39,7 +40,7 @@ def admit(manager: Any, req: Any, stock: Callable[[], bool]) -> bool:
     if state is not None:
         with _refusing_on_error(state, req):
             return _admit(state, manager, req, stock)
-    elif runtime.unavailable is not None and _kind_of(req):
+    elif runtime.unavailable is not None and _kind_of(req) and not _drop_if_optional(req):
         refuse(None, req, None, runtime.unavailable)
     else:
         return stock()
@@ -126,7 +127,25 @@ def _refusing_on_error(state: Runtime, req: Any) -> Iterator[None]:
         yield
     except Exception as error:
         pending = _pending_of(req)
-        refuse(state, req, pending.constraint if pending else None, as_guard_error(error))
+        if _drop_if_optional(req):
+            with _refusing_on_error(state, req):
+                _bind_plain(state, req)
+        else:
+            refuse(state, req, pending.constraint if pending else None, as_guard_error(error))
+
+
+def _drop_if_optional(req: Any) -> bool:
+    """Makes it a plain request if only the HTTP layer asked for its constraint."""
+    params = req.sampling_params
+    if params.structural_tag is None or not Hints.of(params.custom_params).is_optional:
+        return False
+    req.sampling_params = copy.copy(params)
+    req.sampling_params.structural_tag = None
+    if isinstance(req.grammar, ReasonerGrammarObject) and req.grammar.enable_token_filter:
+        req.grammar.grammar = None
+    else:
+        req.grammar = None
+    return True
 
 
 def _admit(state: Runtime, manager: Any, req: Any, stock: Callable[[], bool]) -> bool:
@@ -215,8 +234,7 @@ def _bind_plain(state: Runtime, req: Any) -> None:
 def _bind(state: Runtime, req: Any, pending: PendingGrammar, entry: Entry) -> None:
     constraint, prepared = pending.constraint, entry.prepared
     if entry.refusal is not None:
-        refuse(state, req, constraint, entry.refusal)
-        return
+        raise GuardError(*entry.refusal.args)  # A copy, since it stays in the cache.
     if not isinstance(prepared, Prepared):  # Only this pipeline stage failed to compile it.
         prepared = Prepared(_Failed(prepared), "automaton")  # type: ignore[arg-type]
     params = req.sampling_params = copy.copy(req.sampling_params)  # A batch may share one.
@@ -226,7 +244,7 @@ def _bind(state: Runtime, req: Any, pending: PendingGrammar, entry: Entry) -> No
         GuardedMatcher(prepared.compiled.matcher, rules, state.vocab, state.settings),
         constraint,
         stops=_stop_scanner(state, params, params.stop_strs),
-        check=prepared.check,
+        check=None if Hints.of(params.custom_params).is_optional else prepared.check,
         hides_end=spells_tokens and params.skip_special_tokens and params.no_stop_trim,
     )
     # The mask enforces `min_new_tokens` instead. SGLang's penalty would forbid the end-of-sequence
@@ -240,7 +258,8 @@ def _bind(state: Runtime, req: Any, pending: PendingGrammar, entry: Entry) -> No
 
 def _reply_rules(state: Runtime, req: Any, prepared: Prepared, reasoner: Any) -> ReplyRules:
     params = req.sampling_params
-    thinking = reasoner and thinking_rules(reasoner, state.tool_start_ids, state.vocab)
+    hints = Hints.of(params.custom_params)
+    thinking = reasoner and thinking_rules(reasoner, state.tool_start_ids, state.vocab, hints)
     ends = end_rules(
         state.vocab,
         (*(req.eos_token_ids or ()), *(params.stop_token_ids or ())),

@@ -18,6 +18,7 @@ from grammar_guard.host import runtime
 from grammar_guard.host.grammar import MaskOperations, PendingGrammar
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.thinking import thinking_rules
+from grammar_guard.request.hints import Hints
 from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.sandbox.workers import Nursery
@@ -87,8 +88,9 @@ class GuardReasoner(ReasonerGrammarBackend):
             state.tool_start_ids = tuple(tokenizer.encode(tool_start, add_special_tokens=False))
         # Searches the vocabulary now, and not in the first request's step.
         usual = self._make_grammar_object(PendingGrammar(Constraint("regex", "")), True)
-        if rules := thinking_rules(usual, state.tool_start_ids, state.vocab):
-            state.compiler.engines.store.markers_of(rules)
+        for hints in (Hints(), Hints(call_starts=())):
+            if rules := thinking_rules(usual, state.tool_start_ids, state.vocab, hints):
+                state.compiler.engines.store.markers_of(rules)
 
     def get_cached_or_future_value(self, key: Key, require_reasoning: bool) -> tuple[Any, bool]:
         return self._init_value_dispatch(key, require_reasoning), True

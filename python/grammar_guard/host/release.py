@@ -24,6 +24,7 @@ VERIFIES_OUR_DRAFTS = _IS_1_0
 """Whether NGRAM's worker has the form that GRAMMAR's is derived from."""
 
 PRIVATE_REQUEST_FIELDS = ("_inline_reasoning_open",) if _IS_1_0 else ()
+PRIVATE_RESPONSES_FIELDS = ("_tool_adapter_cls",) if _IS_1_0 else ("_translates_tools",)
 
 CAN_SET_ASIDE = _IS_1_0
 """Whether a request that moves to another list loses the tokens of its steps under way."""
@@ -56,6 +57,13 @@ def may_skip_thinking(detector: Any, tokenizer: Any) -> bool:
 def route_cuts_thinking(request: Any) -> bool:
     """Whether the route takes an open block of thinking off the content itself."""
     return _IS_1_0 and bool(request._inline_reasoning_open)
+
+
+def adapts_tools(serving: Any) -> bool:
+    """Whether `/v1/responses` translates this model's tools itself, namespaces among them."""
+    if not _IS_1_0:
+        return bool(serving._translates_tools)
+    return serving._tool_adapter_cls is not None or serving.native_tool_loading
 
 
 def normalize_tool_schema(schema: Any) -> None:

@@ -21,7 +21,9 @@ def _ours(package: str, names: str) -> list[str]:
     return [f"grammar_guard.{package}.{name}" for name in names.split()]
 
 
-TOOLS = _ours("api", "turn parsers tools.request tools.schemas tools.constraint tools.check")
+TOOLS = _ours(
+    "api", "routes responses parsers tools.request tools.schemas tools.constraint tools.check"
+)
 
 BY_PROCESS: dict[str, list[str]] = {
     SCHEDULER: [
@@ -33,7 +35,7 @@ BY_PROCESS: dict[str, list[str]] = {
     "sglang.srt.entrypoints.engine": [
         *_ours("host", "launch"),
         # `peer` has to see an abort before `errors` raises it, so it comes later.
-        *_ours("api", "routes ollama sampling_params errors peer note_board"),
+        *_ours("api", "ollama sampling_params errors peer note_board"),
         *TOOLS,
     ],
 }
@@ -67,15 +69,17 @@ PRIVATE_NAMES: dict[str, tuple[str, ...]] = {
     ),
     "entrypoints.anthropic.serving:AnthropicServing": ("_error_response",),
     "entrypoints.openai.protocol:ChatCompletionRequest": _REQUEST_FIELDS,
-    "entrypoints.openai.protocol:ResponsesRequest": _REQUEST_FIELDS,
+    "entrypoints.openai.protocol:ResponsesRequest": (*_REQUEST_FIELDS, "_tool_state"),
     "entrypoints.openai.serving_chat:OpenAIServingChat": (
         "_answer_started",
+        "_convert_to_internal_request",
         "_effective_tools",
         "_encoding_output",
         "_process_tool_calls",
         "_reasoning_detector",
         "_settle_response_template_stop",
     ),
+    "entrypoints.openai.serving_responses:OpenAIServingResponses": release.PRIVATE_RESPONSES_FIELDS,
     "managers.data_parallel_controller:DataParallelController": ("_scheduler_init_infos",),
     "parser.reasoning_parser:BaseReasoningFormatDetector": (
         "_force_nonempty_content",

@@ -10,12 +10,15 @@ import functools
 from typing import Any
 
 from grammar_guard.host import release
+from grammar_guard.request.hints import Hints
 from grammar_guard.vocab import Vocabulary
 from grammar_guard_kernel.rules import Start, ThinkingRules
 
+_NO_HINTS = Hints()
+
 
 def thinking_rules(
-    reasoner: Any, tool_start_ids: tuple[int, ...], vocab: Vocabulary
+    reasoner: Any, tool_start_ids: tuple[int, ...], vocab: Vocabulary, hints: Hints = _NO_HINTS
 ) -> ThinkingRules | None:
     """None for a request that cannot think."""
     opener, reopener = release.thinking_openers(reasoner)
@@ -27,7 +30,7 @@ def thinking_rules(
     markers = (*reasoner.think_end_ids, *tool_start_ids)
     return ThinkingRules(
         tuple(reasoner.think_end_ids),
-        tool_start_ids,
+        tool_start_ids if hints.call_starts is None else (),
         banned=_banned_in_thinking(vocab, markers) if is_constrained else frozenset(),
         start=start,
         opener=-1 if opener is None else opener,
@@ -37,6 +40,8 @@ def thinking_rules(
         forbids_empty_block=is_strict and release.forbids_empty_thinking(reasoner),
         is_in_grammar=is_constrained and reasoner.reasoning_in_grammar,
         openings=[opening.encode() for opening in reasoner.think_starts],
+        call_starts=[start.encode(errors="replace") for start in hints.call_starts or ()],
+        may_end=hints.may_end_in_thinking,
     )
 
 

@@ -74,6 +74,12 @@ class Engines:
         if not isinstance(form, Grammar):
             return plan_llguidance(form, self._spellings)
         plan = plan_table(form, self._spellings, reading.literals)
+        if reading.allows_controls:
+            vocab = self._vocab
+            controls = {
+                t for t in vocab.control - vocab.reserved - vocab.end_ids if vocab.pieces[t]
+            }
+            plan = replace(plan, spelled_tokens=plan.spelled_tokens | controls)
         if reading.close_in_budget:
             return replace(plan, closes=True)
         wants_xgrammar = reading.needs_xgrammar or self._settings.engine == "xgrammar"

@@ -20,9 +20,12 @@ class Decode:
     text: str
     is_loose: bool = False
     """Whether a value that breaks the schema will do, where the text has no valid reading."""
+    is_partial: bool = False
+    """Whether more members may follow, so that the schema only gives the types."""
 
     def __call__(self, context: WorkerContext) -> str:
-        for value, end in read_value(self.format, self.text, 0, context.settings, self.is_loose):
+        flags = self.is_loose or self.is_partial, self.is_partial
+        for value, end in read_value(self.format, self.text, 0, context.settings, *flags):
             if end == len(self.text):
                 return value
         raise GuardError(Cause.FINAL_CHECK, f"it is not one {self.format['style']} value")

@@ -20,6 +20,8 @@ constexpr int64_t kWorkPerToken = kIsFuzzing ? 50'000 : 2'000'000;
 constexpr int64_t kWorkPerRow = kIsFuzzing ? 20 : 2'000;
 // What a second of CPU time counts for, where a mask is another engine's and so has no count.
 constexpr int64_t kWorkPerSecond = 10'000'000;
+// Bytes in a text with which a tool call ends a model's thinking.
+constexpr unsigned kLongestCallStart = 64;
 // Nodes of one request's draft tree.
 constexpr int kTreeNodes = 1'024;
 // A request's last positions, which an eviction keeps. A longer rollback replays the reply.

@@ -43,6 +43,11 @@ AutomatonAnswer* Matcher::AnsweringAutomaton() {
   return ThinksFreely() || HasEnded() ? nullptr : answer_->AsAutomaton();
 }
 
+bool Matcher::IsComplete(const State& state) {
+  const bool must_answer = state.phase == Phase::kThinking && !thinking_.is_in_grammar;
+  return (!must_answer || thinking_.may_end) && state.utf8 == Utf8::kWhole && answer_->IsComplete();
+}
+
 Matcher::Outcome Matcher::Accept(int64_t token) {
   if (HasEnded() || token < 0 || token >= store_->tokens.size()) return Outcome::kRejected;
   State next = now();
@@ -62,7 +67,7 @@ Matcher::Outcome Matcher::Decide(State& next, int64_t token) {
   const bool is_textual = Contains(ends_.textual, token);
   if (is_textual && ends_.keeps_textual) {
     if (!Take(next, token)) return Outcome::kRejected;
-    const bool ends = IsLongEnough() && next.utf8 == Utf8::kWhole && answer_->IsComplete();
+    const bool ends = IsLongEnough() && IsComplete(next);
     return ends ? Outcome::kEndedAsText : Outcome::kTaken;
   }
   const bool is_complete = IsComplete();
@@ -96,9 +101,33 @@ bool Matcher::Think(State& next, int32_t token) {
   next.is_block_empty = false;
   next.thought += !step.answer_start;
   if (step.answer_start) next.phase = Phase::kAnswer;
+  if (!step.answer_start && StartsCall(next, token)) return true;
   if (thinking_.is_in_grammar) return Give(next, token);
   if (step.answer_start) return GiveAnswerStart(next, token, *step.answer_start);
   return store_->tokens.KindOf(token) != TokenKind::kEnd || markers.free_text().Has(token);
+}
+
+// If it returns false, it has changed nothing.
+bool Matcher::StartsCall(State& next, int32_t token) {
+  const std::vector<std::string>& starts = thinking_.call_starts;
+  if (starts.empty()) return false;
+  std::string text(store_->tokens.BytesOf(token));
+  const size_t own = text.size();
+  for (size_t i = length(); i > 0 && text.size() < own + limits::kLongestCallStart; --i) {
+    text.insert(0, store_->tokens.BytesOf(states_[i].token));
+  }
+  if (text.find(starts[0][0]) == text.npos) return false;
+  for (const std::string& start : starts) {
+    const size_t at = text.find(start, text.size() - std::min(text.size(), own + start.size() - 1));
+    if (at == text.npos) continue;
+    State tried = next;
+    tried.phase = Phase::kAnswer;
+    const bool is_taken =
+        thinking_.is_in_grammar ? Give(tried, token) : GiveText(tried, text.substr(at));
+    if (is_taken && AnswerNeed() < TokensLeft()) return next = tried, true;
+    answer_->RollBackTo(now().answer_length);
+  }
+  return false;
 }
 
 bool Matcher::Give(State& next, int64_t token) {
@@ -145,7 +174,7 @@ std::optional<std::string> Matcher::AnswerAt(size_t kept, const std::vector<int6
       return token >= 0 && token < store_->tokens.size() && Take(next, token);
     };
     if (!std::all_of(extra.begin(), extra.end(), take)) return std::nullopt;
-    if (next.utf8 != Utf8::kWhole || !answer_->IsComplete()) return std::nullopt;
+    if (!IsComplete(next)) return std::nullopt;
     std::string bytes;
     for (const int32_t token : answer_->tokens()) bytes += store_->tokens.BytesOf(token);
     return bytes;

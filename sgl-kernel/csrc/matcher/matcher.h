@@ -71,7 +71,7 @@ class Matcher {
 
   // It is valid until the next attempt.
   const Mask& NextTokens();
-  bool IsComplete() { return now().utf8 == Utf8::kWhole && answer_->IsComplete(); }
+  bool IsComplete() { return IsComplete(now()); }
   // The answer's bytes, if the first `length` tokens followed by `extra` are a complete reply.
   std::optional<std::string> AnswerAt(size_t length, const std::vector<int64_t>& extra);
 
@@ -112,6 +112,7 @@ class Matcher {
   const State& now() const { return states_.back(); }
   bool HasEnded() const { return now().outcome != Outcome::kTaken; }
   bool ThinksFreely() const { return now().phase == Phase::kThinking && !thinking_.is_in_grammar; }
+  bool IsComplete(const State& state);
   bool IsLongEnough() const { return static_cast<int64_t>(length()) >= ends_.min_tokens; }
   int64_t TokensLeft() const { return budget_ - static_cast<int64_t>(length()); }
 
@@ -119,6 +120,7 @@ class Matcher {
   Outcome Decide(State& next, int64_t token);
   bool Take(State& next, int64_t token);
   bool Think(State& next, int32_t token);
+  bool StartsCall(State& next, int32_t token);
   bool Give(State& next, int64_t token);
   bool GiveText(State& next, std::string_view text);
   bool GiveAnswerStart(State& next, int32_t token, const std::string& text);

@@ -127,14 +127,28 @@ void MatcherClose(const StoreObject* self, int64_t handle) {
 void MatcherThinkFirst(const StoreObject* self, int64_t handle, const MarkersObject* markers,
                        int32_t start, int32_t opener, int32_t reopener, int64_t max_tokens,
                        ffi::Bytes excluded, bool forbids_empty_block, bool is_in_grammar,
-                       ffi::Array<ffi::Bytes> openings) {
+                       ffi::Array<ffi::Bytes> openings, ffi::Array<ffi::Bytes> call_starts,
+                       bool may_end) {
   Require(markers->store == self->store, "the markers are another store's");
   Require(start >= 0 && start <= int32_t(ThinkingRules::Start::kEither), "bad start");
   Require(std::max(opener, reopener) < self->store->tokens.size(), "bad token id");
-  ThinkingRules rules{
-      markers->markers,         ThinkingRules::Start(start), opener,        reopener, max_tokens,
-      TokenIds(self, excluded), forbids_empty_block,         is_in_grammar, {}};
+  ThinkingRules rules{markers->markers,
+                      ThinkingRules::Start(start),
+                      opener,
+                      reopener,
+                      max_tokens,
+                      TokenIds(self, excluded),
+                      forbids_empty_block,
+                      is_in_grammar,
+                      {},
+                      {},
+                      may_end};
   for (const ffi::Bytes& opening : openings) rules.openings.emplace_back(opening);
+  for (const ffi::Bytes& start : call_starts) {
+    if (start.size() > 0)
+      rules.call_starts.emplace_back(start.data(),
+                                     std::min<size_t>(start.size(), limits::kLongestCallStart));
+  }
   WithFields(self, handle, [&](Matcher& matcher) { matcher.ThinkFirst(std::move(rules)); });
 }
 

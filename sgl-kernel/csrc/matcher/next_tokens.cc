@@ -80,7 +80,6 @@ Matcher::Allowed Matcher::InThinking() {
   if (thinking_.forbids_empty_block && now().is_block_empty) {
     removed_.insert(removed_.end(), markers.end_ids().begin(), markers.end_ids().end());
   }
-  // It may not end the request, unless an empty answer would do.
   const bool may_end = IsComplete();
   return {&store_->Edited(markers.free_text(), {}, removed_), may_end, is_narrowed};
 }

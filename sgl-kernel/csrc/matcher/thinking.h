@@ -64,6 +64,11 @@ struct ThinkingRules {
   // `openings`, they apply only to a reply that starts with one of those.
   bool is_in_grammar = false;
   std::vector<std::string> openings;
+  // Texts that end the thinking if the answer can start with them, and are otherwise thinking
+  // themselves. They have the same first byte.
+  std::vector<std::string> call_starts;
+  // Whether the reply may end in its thinking, where an empty answer would be complete.
+  bool may_end = false;
 };
 
 }  // namespace grammar_guard

@@ -18,7 +18,7 @@ from grammar_guard.hooks import Hook, apply
 
 _LONGEST_TOKEN = 32
 _ENDINGS = ('"', "}", "]", ",", "<", ":", "1")
-_PARAMETER, _PARAMETER_END = b"<parameter=", b"</parameter>"
+_PARAMETER, _CALL_END = b"<parameter=", b"</parameter>\n</function>"
 
 here = SimpleNamespace(reqs=[], tokenizer=None, lengths=None, servings=[])
 
@@ -52,9 +52,9 @@ def preferences(script, output):
     rest = b""
     if text.startswith(written):
         rest = text[len(written) :]
-    elif written.rfind(_PARAMETER) > written.rfind(_PARAMETER_END):
-        done = max(n for n in range(len(_PARAMETER_END)) if written.endswith(_PARAMETER_END[:n]))
-        rest = _PARAMETER_END[done:]
+    elif written.rfind(_PARAMETER) > written.rfind(_CALL_END):
+        done = max(n for n in range(len(_CALL_END)) if written.endswith(_CALL_END[:n]))
+        rest = _CALL_END[done:]
     starts = (rest[:size] for size in range(1, min(len(rest), _LONGEST_TOKEN) + 1))
     logits |= {ids[start]: 200 + len(start) for start in starts if start in ids}
     if text.startswith(written) and len(written) in own:

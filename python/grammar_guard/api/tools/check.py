@@ -1,21 +1,22 @@
-"""The check after the parsers: parses each reply as its route will, and checks its contract."""
+"""Has each reply read before its route gets it, and checks its calls against the contract."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import logging
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
 from sglang.srt.runtime_context import get_observability
 
 from grammar_guard.api.blank import Messages, may_have_blank, without_blank
+from grammar_guard.api.reply import Reply
+from grammar_guard.api.split import decide_thinking, splits_here
 from grammar_guard.api.tools import schemas, workers
 from grammar_guard.api.tools.contract import Contract
-from grammar_guard.api.tools.reading import Reading, new_reading
-from grammar_guard.api.turn import SamplingParams, Turn
+from grammar_guard.api.tools.reading import Reading, StockReading, TokenReading
+from grammar_guard.api.turn import Turn, current, failure
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
@@ -29,53 +30,72 @@ def generate_request(
     original: Callable[..., Messages], manager: Any, obj: Any, *args: Any, **kwargs: Any
 ) -> Messages:
     """Nothing checks what the parsers make of a reply."""
-    params = getattr(obj, "sampling_params", None)
-    if not isinstance(params, SamplingParams):
+    if not (turn := current()).is_settled:
         return original(manager, obj, *args, **kwargs)
-    obj.sampling_params, turn = dict(params), params.turn
-    obj.require_reasoning = turn.decide_thinking(obj.require_reasoning)
+    params = obj.sampling_params
+    decide_thinking(turn, obj.require_reasoning, params)
+    obj.require_reasoning = turn.thinks
+    if hints := turn.hints.as_params():
+        params["custom_params"] = (params.get("custom_params") or {}) | hints
     messages = original(manager, obj, *args, **kwargs)
     if may_have_blank(turn):
         messages = without_blank(turn, messages, obj.stream)
-    if turn.contract is None and not turn.doubtful_tools:
-        return messages
-    return _checked(turn, messages, obj.stream)
+    kind = _kind_of_reading(turn)
+    return _read(turn, messages, kind, obj.stream) if kind or turn.doubtful_tools else messages
 
 
-async def _checked(turn: Turn, messages: Messages, is_stream: bool) -> Messages:
+def _kind_of_reading(turn: Turn) -> type[Reply | Reading] | None:
+    if turn.contract is not None:
+        if turn.is_read_from_ids:
+            return TokenReading
+        return Reply if turn.contract.syntaxes else StockReading
+    may_split = turn.is_constrained and turn.separates_reasoning
+    return Reply if may_split and splits_here(turn, turn.stock_reasoning_parser()) else None
+
+
+async def _read(
+    turn: Turn, messages: Messages, kind: type[Reply | Reading] | None, is_stream: bool
+) -> Messages:
     """Raises `ValueError` in place of the last message of a reply that breaks the contract."""
-    workers.start()
-    readings: dict[int, Reading] = defaultdict(lambda: new_reading(turn, is_stream))
+    contract = turn.contract
+    if contract and (contract.strict or any(each.style != "json" for each in contract.syntaxes)):
+        workers.start()
+    readings: dict[int, Any] = turn.replies if kind is Reply else {}
     async with contextlib.aclosing(messages):
         await schemas.read_doubtful(turn)
         async for message in messages:
-            for index, choice in enumerate(message if isinstance(message, list) else [message]):
-                if turn.contract is not None:
-                    await _take(turn.contract, readings[choice.get("index", index)], choice)
+            choices = message if isinstance(message, list) else [message]
+            for index, choice in enumerate(choices) if kind else ():
+                turn.latest = index = choice.get("index", index)
+                if index not in readings:
+                    readings[index] = kind(turn, is_stream)  # type: ignore[misc]
+                await _take(turn, readings[index], choice)
             yield message
 
 
-async def _take(contract: Contract, reading: Reading, choice: dict[str, Any]) -> None:
+async def _take(turn: Turn, reading: Reply | Reading, choice: dict[str, Any]) -> None:
     reason = choice["meta_info"].get("finish_reason")
     await reading.add(choice, reason)
     try:
-        if reason and reason["type"] in ("stop", "length"):
-            await _check(contract, reading, is_complete=reason["type"] == "stop")
+        if turn.contract and reason and reason["type"] in ("stop", "length"):
+            await _check(turn, turn.contract, reading, is_complete=reason["type"] == "stop")
     except GuardError as error:
         rid, cause = choice["meta_info"]["id"], error.cause.value
         _metrics().failures.labels(cause).inc()
         logger.warning("Grammar Guard: request %r failed: %s tools", rid, cause)
-        raise ValueError(error.message("tools")) from None
+        raise failure(error) from None
 
 
-async def _check(contract: Contract, reading: Reading, is_complete: bool) -> None:
+async def _check(
+    turn: Turn, contract: Contract, reading: Reply | Reading, is_complete: bool
+) -> None:
     calls, answer = reading.calls, contract.answer
     for call in calls:
-        if call.name not in contract.parameters:
+        if call.name not in contract.parameters and not contract.is_implied:
             raise _broken(f'the reply calls "{excerpt(call.name)}", which is not allowed')
         try:
             if is_complete and not call.is_whole:
-                raise reading.last_fault or _broken("the reply ends inside it")
+                raise call.fault or _broken("the reply ends inside it")
             if call.is_whole and call.name in contract.strict and not call.is_decoded:
                 await workers.decode(contract.schema(call.name), "json", "".join(call.pieces))
         except GuardError as error:
@@ -86,7 +106,11 @@ async def _check(contract: Contract, reading: Reading, is_complete: bool) -> Non
     if is_complete and not calls:
         if contract.forced:
             raise _broken("the reply has no call")
-        if reading.content is not None and answer and answer["type"] == "json_schema":
+        is_thinking = isinstance(reading, Reply) and reading.is_thinking
+        if is_thinking and not (reading.content.strip() or contract.is_implied):
+            raise _broken("the reply ends in its thinking, with no answer")
+        is_alone = not turn.continues_message and (turn.separates_reasoning or not turn.thinks)
+        if is_alone and answer and answer["type"] == "json_schema":
             await workers.decode(answer["json_schema"], "json", reading.content)
 
 

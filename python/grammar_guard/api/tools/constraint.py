@@ -10,16 +10,17 @@ from sglang.srt.entrypoints.openai.protocol import Tool
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.response_template import ResponseTemplateToolDetector
 
+from grammar_guard.api.detectors import NoToolParser
 from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.tools import grammar
 from grammar_guard.api.tools.contract import Contract, Format
-from grammar_guard.api.tools.detector import NoToolParser
-from grammar_guard.api.tools.request import refusal
-from grammar_guard.api.turn import SamplingParams, Turn, turn_of
+from grammar_guard.api.tools.request import contract_of, may_mask_unasked, refusal, syntaxes_of
+from grammar_guard.api.turn import Turn, current
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.options import stated_options
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
+from grammar_guard.request.hints import Hints
 from grammar_guard.settings import Settings
 
 Params = dict[str, Any]
@@ -33,16 +34,18 @@ def to_sampling_params(
     original: Callable[..., Params], request: Any, *args: Any, **kwargs: Any
 ) -> Params:
     """The tool grammar ignores the choice, and `response_format` replaces it."""
-    if (turn := turn_of(request)) is None:
+    if (turn := current()).request is not request:
         return original(request, *args, **kwargs)
     stock = kwargs.pop("tool_call_constraint", None)
     params = original(request, *args, **kwargs)
     given = _kinds_in(params)
-    contract = turn.contract = turn.find_contract(params)
+    contract = turn.contract = contract_of(turn, params)
     turn.is_exact = bool(given - {"structural_tag"})
     if contract is None:
         if stock is not None:
             params = original(request, *args, **kwargs, tool_call_constraint=stock)
+        elif turn.tools and request.tool_choice == "none":
+            _forbid_calls(turn, params)
     elif contract.forced and given - {"json_schema"}:
         raise refusal("a forced tool call cannot be combined with regex, ebnf or a structural tag")
     elif "structural_tag" in given or (contract.answer and turn.continues_message):
@@ -50,13 +53,12 @@ def to_sampling_params(
     elif contract.syntaxes:
         turn.is_exact = not contract.allows_prose
         _set_tag(params, format := grammar.reply_format(contract))
+        turn.hints = Hints(is_optional=contract.is_implied)
         if format is None and turn.tool_detector is not NoToolParser:
             _refuse_if_mask_only(turn, contract)
     else:
         _constrain_as_stock(turn, contract, params, stock)
     turn.is_constrained, turn.is_settled = bool(_kinds_in(params)), True
-    params = SamplingParams(params)
-    params.turn = turn
     return params
 
 
@@ -72,6 +74,17 @@ def stock_tools(turn: Turn, contract: Contract) -> list[Any]:
         Tool(function=functions[name].model_copy(update=strict.get(name)))
         for name in contract.parameters
     ]
+
+
+def _forbid_calls(turn: Turn, params: Params) -> None:
+    """Under `none` no parser runs, so a call's markup would be the answer."""
+    syntaxes = syntaxes_of(turn, allows_prose=True)
+    markers = [syntax.opener for syntax in syntaxes if syntax.opener]
+    if any(syntax.style == "qwen_xml" for syntax in syntaxes):
+        markers.append("<function=")  # These models also call without their opener.
+    if markers and may_mask_unasked(turn, params):
+        _set_tag(params, grammar.free_text(markers, not params.get("skip_special_tokens", True)))
+        turn.hints = Hints(is_optional=True, call_starts=())
 
 
 def _constrain_as_stock(

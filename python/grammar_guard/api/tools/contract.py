@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from grammar_guard.api.tools.syntax import Syntax
 from grammar_guard.constraints.options import KEYWORD, marked
+from grammar_guard.constraints.styles.table import PLAIN_KEY
 
 Format = dict[str, Any]
 """A part of a structural tag."""
@@ -28,6 +30,10 @@ class Contract:
     """What a reply without calls has to be. None: any text."""
     syntaxes: tuple[Syntax, ...]
     """How calls are written. Empty where SGLang writes their grammar and reads them."""
+    is_implied: bool = False
+    """The request is plain `auto`. It asked for none of this, and so never fails by it."""
+    is_read_back: bool = True
+    """Whether the grammar and the reader are both ours, and so can agree on more spellings."""
 
     @property
     def allows_prose(self) -> bool:
@@ -39,17 +45,30 @@ class Contract:
         """Whether line breaks at the start of the reply cannot be part of an answer."""
         return self.answer is None or self.answer["type"] == "json_schema"
 
-    def schema(self, name: str) -> Any:
-        """What the tool's arguments have to satisfy."""
-        if name in self.strict:
-            return self._declared(name)
-        return self._open({"properties": {key: {} for key in self._properties(name)}})
+    def triggers(self) -> list[str]:
+        """The texts that, in free text or thinking, commit the model to a call."""
+        return [text for syntax in self.syntaxes for text in syntax.triggers(self.parameters)]
 
-    def readings(self, name: str) -> list[Any]:
+    def schema(self, name: str, syntax: Syntax | None = None) -> Any:
+        """What the tool's arguments have to satisfy, as JSON or as the syntax writes them."""
+        if name in self.strict:
+            return self._written(self._declared(name), syntax)
+        # Any key will do, but outside JSON one with odd characters has to be declared.
+        keys = self._properties(name) if syntax and syntax.style != "json" else []
+        odd: Format = {key: {} for key in keys if not re.fullmatch(PLAIN_KEY, key)}
+        return self._written(self._open({"properties": odd}), syntax)
+
+    def readings(self, name: str, syntax: Syntax) -> list[Any]:
         """The schemas that tell `7` from `"7"` in XML. A second serves if the first is refused."""
         if name in self.strict:
-            return [self.schema(name)]
-        return [self._open(self._declared(name)), self.schema(name)]
+            return [self.schema(name, syntax)]
+        return [self._written(self._open(self._declared(name)), syntax), self.schema(name, syntax)]
+
+    def _written(self, schema: Any, syntax: Syntax | None) -> Any:
+        if syntax is None or syntax.style == "json" or not self.is_read_back:
+            return schema
+        framing = {} if syntax.framed is None else {"framed": syntax.framed}
+        return marked(schema, call_end=syntax.call_end, **framing)
 
     def _declared(self, name: str) -> Any:
         schema = self.parameters[name] or _NO_ARGUMENTS

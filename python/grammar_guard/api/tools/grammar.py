@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from typing import Any
 
 from grammar_guard.api.tools.contract import Contract, Format
 from grammar_guard.api.tools.syntax import NAME, Syntax
 from grammar_guard.constraints.options import marked_tag
+from grammar_guard.constraints.tags.formats import CONTROLS
 
 # Models leave a blank line after their thinking, and a line break after a call.
 _LINE_BREAKS = {"type": "regex", "pattern": "\n{0,2}"}
@@ -19,15 +21,13 @@ def reply_format(contract: Contract) -> Format | None:
         return None
     if contract.allows_prose:
         return _prose_with_calls(contract)
-    blocks = _one_of(
-        [_block(contract, syntax, _calls(contract, syntax)) for syntax in contract.syntaxes]
-    )
+    blocks = _one_of([_block(contract, syntax) for syntax in contract.syntaxes])
     reply = _sequence(blocks, _LINE_BREAKS)
     if not contract.single:
         reply = {"type": "plus", "content": reply}
     if contract.answer is not None:
         markers = dict.fromkeys(["", *(syntax.before_answer for syntax in contract.syntaxes)])
-        before = _one_of([{"type": "const_string", "value": marker} for marker in markers])
+        before = _one_of([_text(marker) for marker in markers])
         reply = _one_of([reply, _sequence(before, contract.answer)])
     return _sequence(_LINE_BREAKS, reply) if contract.may_start_blank else reply
 
@@ -49,26 +49,27 @@ def stock_format(contract: Contract, kind: str, constraint: Any) -> Format:
     return calls if contract.answer is None else _one_of([calls, contract.answer])
 
 
+def free_text(excluded: list[str], allows_controls: bool) -> Format:
+    return {"type": "any_text", "excludes": excluded, CONTROLS: allows_controls}
+
+
 def _one_of(formats: list[Format]) -> Format:
     return formats[0] if len(formats) == 1 else {"type": "or", "elements": formats}
 
 
 def _prose_with_calls(contract: Contract) -> Format | None:
-    following: dict[str, list[Format]] = defaultdict(list)
-    for syntax in contract.syntaxes:
-        if (trigger := syntax.trigger) is None:
-            continue
-        if syntax.opening:
-            following[trigger].append(_block(contract, syntax, _calls(contract, syntax), trigger))
-            continue
-        for name in contract.parameters:
-            following[trigger.replace(NAME, name)].append(_call(contract, syntax, name, trigger))
-    rules = [[trigger, _one_of(formats)] for trigger, formats in following.items()]
-    return {"type": "dispatch", "rules": rules, "loop": not contract.single} if rules else None
+    masked = [syntax for syntax in contract.syntaxes if syntax.head is not None]
+    if not masked:
+        return None
+    block = _one_of([_block(contract, syntax) for syntax in masked])
+    prose = free_text(contract.triggers(), allows_controls=contract.is_implied)
+    if contract.single:
+        return _sequence(prose, {"type": "optional", "content": block})
+    return _sequence(prose, {"type": "star", "content": _sequence(block, prose)})
 
 
-def _block(contract: Contract, syntax: Syntax, call: Format, written: str = "") -> Format:
-    """`written` is the start of the opening that comes before this format."""
+def _block(contract: Contract, syntax: Syntax) -> Format:
+    call = _call(contract, syntax)
     if not syntax.opening:
         return call
     calls = [call]
@@ -76,27 +77,32 @@ def _block(contract: Contract, syntax: Syntax, call: Format, written: str = "") 
         calls += [{"type": "star", "content": _sequence(*_marker(syntax, syntax.separator), call)}]
     elif not contract.single:
         calls = [{"type": "plus", "content": call}]
-    opening = _marker(syntax, syntax.opening.removeprefix(written))
-    return _sequence(*opening, *calls, *_marker(syntax, syntax.closing))
+    return _sequence(*_marker(syntax, syntax.opening), *calls, *_marker(syntax, syntax.closing))
 
 
-def _calls(contract: Contract, syntax: Syntax) -> Format:
-    return _one_of([_call(contract, syntax, name) for name in contract.parameters])
+def _call(contract: Contract, syntax: Syntax) -> Format:
+    """Tools with the same schema share it, as most do that are not strict."""
+    names: dict[str, list[Format]] = defaultdict(list)
+    for name in contract.parameters:
+        names[json.dumps(contract.schema(name, syntax))].append(_text(name))
+    before, after = (_marker(syntax, part) for part in syntax.begin.split(NAME))
+    arguments = {"type": "json_schema", "style": syntax.style}
+    calls = [
+        _sequence(_one_of(each), *after, arguments | {"json_schema": json.loads(schema)})
+        for schema, each in names.items()
+    ]
+    return _sequence(*before, _one_of(calls), *_marker(syntax, syntax.end))
 
 
-def _call(contract: Contract, syntax: Syntax, name: str, written: str = "") -> Format:
-    arguments = {"type": "json_schema", "style": syntax.style, "json_schema": contract.schema(name)}
-    begin = _marker(syntax, syntax.begin.removeprefix(written), name)
-    return _sequence(*begin, arguments, *_marker(syntax, syntax.end))
-
-
-def _marker(syntax: Syntax, template: str, name: str = "") -> list[Format]:
+def _marker(syntax: Syntax, template: str) -> list[Format]:
     return [
-        {"type": "regex", "pattern": value}
-        if kind == "regex"
-        else {"type": "const_string", "value": name if kind == "name" else value}
+        {"type": "regex", "pattern": value} if kind == "regex" else _text(value)
         for kind, value in syntax.parts(template)
     ]
+
+
+def _text(value: str) -> Format:
+    return {"type": "const_string", "value": value}
 
 
 def _sequence(*elements: Format) -> Format:

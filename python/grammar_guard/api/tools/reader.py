@@ -1,36 +1,20 @@
-"""Finds the calls in a reply as it arrives, by the syntax that its grammar was written from."""
+"""Finds the calls in an answer as it arrives, by the syntax that its grammar was written from."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import regex
 
+from grammar_guard.api.tools.arguments import Arguments, JsonArguments, StyledArguments
 from grammar_guard.api.tools.contract import Contract
-from grammar_guard.api.tools.syntax import NAME_ENDS, Syntax
-
-_NAME = rf"(?P<name>[^{NAME_ENDS}]+?)(?=\s*[{NAME_ENDS}]|:[0-9])"
-
-
-class Arguments(NamedTuple):
-    """A call's arguments as the model wrote them."""
-
-    name: str
-    style: str
-    text: str
+from grammar_guard.api.tools.syntax import Syntax
+from grammar_guard.errors import GuardError
 
 
-class NotDecoded(Exception):
-    """The reader needs to know what these arguments are as JSON. It can then be fed again."""
-
-    def __init__(self, arguments: Arguments) -> None:
-        self.arguments = arguments
-
-
-@dataclass
+@dataclass(eq=False)
 class Call:
     name: str
     pieces: list[str] = field(default_factory=list)
@@ -38,76 +22,88 @@ class Call:
     is_whole: bool = False
     is_decoded: bool = False
     """Whether its arguments were decoded from another style, and checked on the way."""
+    fault: GuardError | None = None
+    """Why they could not be."""
 
 
 class Piece(NamedTuple):
     """Content if `call` is None. Otherwise more of that call's arguments; its first is empty."""
 
     text: str
-    call: int | None = None
+    call: Call | None = None
+
+
+def find_head(
+    contract: Contract, syntaxes: Iterable[Syntax], text: str, blank: str = "", in_text: bool = True
+) -> tuple[regex.Match[str], Syntax] | None:
+    """The start of the first block up to its arguments, or what may yet become one.
+
+    It may follow the regex `blank` and, with `in_text`, anything.
+    """
+    heads = []
+    for syntax in syntaxes:
+        template, at = syntax.opening + syntax.begin, 0
+        pattern = syntax.pattern(template, blank)
+        while head := (pattern.search if in_text else pattern.match)(text, at, partial=True):
+            is_open = head.partial and not (in_text and _is_too_long(head[0], template, contract))
+            if is_open or (not head.partial and head["name"] in contract.parameters):
+                heads.append((head, syntax))
+                break
+            if not in_text:
+                break
+            at = head.start() + 1
+    return min(heads, key=lambda pair: (pair[0].start(), pair[0].partial), default=None)
+
+
+def _is_too_long(start: str, template: str, contract: Contract) -> bool:
+    """Whether a head's start has run on past any name. Its whitespace is bounded too."""
+    room = len(start) - len(template) - 12 * template.count("~") - 12
+    return room > 0 and all(room > len(name) for name in contract.parameters)
 
 
 class CallReader:
-    """JSON arguments are passed on as they come. Those in another style wait for their call's end.
-
-    Decoding them may be slow, so it is not done here: `decoded` has each text as JSON, or None if
-    it is no valid list of arguments, as when the end marker was part of a value. Its keys are
-    hashes of `Arguments`, since a value may hold thousands of end markers.
-    """
-
-    def __init__(self, contract: Contract, decoded: Mapping[int, str | None]) -> None:
-        self.calls: list[Call] = []
-        self._contract, self._decoded = contract, decoded
+    def __init__(self, contract: Contract, is_stream: bool) -> None:
+        self.call: Call | None = None
+        """The last one that has begun."""
+        self._contract, self._is_stream = contract, is_stream
         self._syntaxes = [
-            syntax for syntax in contract.syntaxes if syntax.trigger or not contract.allows_prose
+            each for each in contract.syntaxes if each.head is not None or not contract.allows_prose
         ]
-        self._step: Callable[[], bool] = self._outside
+        self._step: Callable[[], Awaitable[bool]] = self._outside
         self._buffer, self._is_last = "", False
         self._pieces: list[Piece] = []
-        self._syntax = contract.syntaxes[0]
-        self._json = _JsonScanner()
-        self._searched = 0
+        self._syntax, self._head = contract.syntaxes[0], ""
+        self._arguments = Arguments()
 
-    def feed(self, text: str, is_last: bool = False) -> list[Piece]:
+    @property
+    def unfinished(self) -> str:
+        """The text of a call that has begun and is not whole."""
+        return self._head + self._buffer if self.call and not self.call.is_whole else ""
+
+    async def feed(self, text: str, is_last: bool = False) -> list[Piece]:
         self._buffer += text
         self._is_last = is_last
-        while self._step():
+        while await self._step():
             pass
         pieces, self._pieces = self._pieces, []
         return pieces
 
     # Each step returns whether another can follow without more text.
 
-    def _outside(self) -> bool:
-        heads = [(head, each) for each in self._syntaxes if (head := self._find_head(each))]
-        if not heads:
-            return self._pass_on() if self._contract.allows_prose else self._start_answer()
-        head, syntax = min(heads, key=lambda pair: (pair[0].start(), pair[0].partial))
+    async def _outside(self) -> bool:
+        contract, has_prose = self._contract, self._contract.allows_prose
+        blank = r"\n{0,2}" if has_prose else r"\s*"
+        if (found := find_head(contract, self._syntaxes, self._buffer, blank, has_prose)) is None:
+            return await self._pass_on() if has_prose else self._start_answer()
+        head, syntax = found
         self._emit(self._buffer[: head.start()])
         self._buffer = self._buffer[head.start() :]
         if not head.partial:
-            return self._begin(syntax, head["name"], len(head[0]))
-        contract = self._contract
-        is_text = (
-            contract.allows_prose and self._buffer.strip() if self.calls else not contract.forced
-        )
+            return self._begin(syntax, head)
+        is_text = has_prose and self._buffer.strip() if self.call else not contract.forced
         if self._is_last and is_text:  # It will never be a call.
-            self._pass_on()
+            await self._pass_on()
         return False
-
-    def _find_head(self, syntax: Syntax) -> regex.Match[str] | None:
-        """The start of the next block, or what may yet become one."""
-        blank = r"\n{0,2}" if self._contract.allows_prose else r"\s*"
-        pattern = _pattern(syntax, syntax.opening + syntax.begin, blank)
-        find = pattern.search if self._contract.allows_prose else pattern.match
-        at = 0
-        while head := find(self._buffer, at, partial=True):
-            if head.partial or head["name"] in self._contract.parameters:
-                return head
-            if not self._contract.allows_prose:
-                break
-            at = head.start() + 1
-        return None
 
     def _start_answer(self) -> bool:
         text = self._buffer.lstrip()
@@ -120,96 +116,47 @@ class CallReader:
         self._step = self._pass_on
         return True
 
-    def _pass_on(self) -> bool:
+    async def _pass_on(self) -> bool:
         self._emit(self._buffer)
         self._buffer = ""
         return False
 
-    def _begin(self, syntax: Syntax, name: str, length: int) -> bool:
-        self._buffer, self._syntax = self._buffer[length:], syntax
-        self._json, self._searched = _JsonScanner(), 0
-        self._pieces.append(Piece("", len(self.calls)))
-        self.calls.append(Call(name))
-        self._step = self._json_arguments if syntax.style == "json" else self._styled_arguments
+    def _begin(self, syntax: Syntax, head: regex.Match[str]) -> bool:
+        self._syntax, self._head, self._buffer = syntax, head[0], self._buffer[len(head[0]) :]
+        self.call = Call(head["name"], is_decoded=syntax.style != "json")
+        self._arguments = JsonArguments()
+        if self.call.is_decoded:
+            self._arguments = StyledArguments(self._contract, syntax, head["name"], self._is_stream)
+        self._pieces.append(Piece("", self.call))
+        self._step = self._in_arguments
         return True
 
-    def _json_arguments(self) -> bool:
-        text = self._buffer if self.calls[-1].pieces else self._buffer.lstrip()
-        end = self._json.find_end(text)
-        self._buffer = "" if end is None else text[end:]
-        self._add_arguments(text[:end], is_whole=end is not None)
-        return end is not None
+    async def _in_arguments(self) -> bool:
+        call = self.call
+        assert call is not None
+        text, end = await self._arguments.read(self._buffer)
+        if self._is_last and end is None and not (text or call.pieces):
+            text = "{"  # Clients read empty arguments as `{}`, which would look whole.
+        if text:
+            call.pieces.append(text)
+            self._pieces.append(Piece(text, call))
+        call.is_whole, call.fault = end is not None, self._arguments.fault
+        if call.is_whole:
+            self._buffer, self._step = self._buffer[end:], self._after_arguments
+        return call.is_whole
 
-    def _styled_arguments(self) -> bool:
-        syntax, call = self._syntax, self.calls[-1]
-        end = _pattern(syntax, syntax.end).search(self._buffer, self._searched, partial=True)
-        if end is None or end.partial:
-            self._searched = end.start() if end else len(self._buffer)
-            return False
-        arguments = Arguments(call.name, syntax.style, self._buffer[: end.start()].strip())
-        if hash(arguments) not in self._decoded:
-            raise NotDecoded(arguments)
-        if (json := self._decoded[hash(arguments)]) is None:
-            self._searched = end.end()
-        else:
-            self._buffer = self._buffer[end.start() :]
-            call.is_decoded = True
-            self._add_arguments(json, is_whole=True)
-        return True
-
-    def _after_arguments(self) -> bool:
+    async def _after_arguments(self) -> bool:
         syntax = self._syntax
         if syntax.opening:
-            pattern = _pattern(syntax, syntax.end + syntax.separator + syntax.begin)
+            pattern = syntax.pattern(syntax.end + syntax.separator + syntax.begin)
             if head := pattern.match(self._buffer, partial=True):
-                return not head.partial and self._begin(syntax, head["name"], head.end())
-        end = _pattern(syntax, syntax.end + syntax.closing).match(self._buffer, partial=True)
+                return not head.partial and self._begin(syntax, head)
+        end = syntax.pattern(syntax.end + syntax.closing).match(self._buffer, partial=True)
         if end is not None and end.partial:
             return False
         self._buffer, self._step = self._buffer[end.end() if end else 0 :], self._outside
         return True
 
-    def _add_arguments(self, text: str, is_whole: bool) -> None:
-        if text:
-            self.calls[-1].pieces.append(text)
-            self._pieces.append(Piece(text, len(self.calls) - 1))
-        if is_whole:
-            self.calls[-1].is_whole, self._step = True, self._after_arguments
-
     def _emit(self, content: str) -> None:
         if content:
             self._pieces.append(Piece(content))
-
-
-class _JsonScanner:
-    """Finds where a JSON value ends, over any number of texts."""
-
-    def __init__(self) -> None:
-        self._depth = 0
-        self._in_string = self._escaped = False
-
-    def find_end(self, text: str) -> int | None:
-        for index, char in enumerate(text):
-            if self._escaped:
-                self._escaped = False
-            elif self._in_string:
-                self._escaped, self._in_string = char == "\\", char != '"'
-            elif char in '"{[':
-                self._in_string = char == '"'
-                self._depth += char != '"'
-            elif self._depth and char in "}]":
-                self._depth -= 1
-                if not self._depth:
-                    return index + 1
-            elif not (self._depth or char.isalnum() or char in "+-."):
-                return index
-        return None
-
-
-@functools.cache
-def _pattern(syntax: Syntax, template: str, before: str = "") -> regex.Pattern[str]:
-    parts = [
-        {"text": regex.escape(value), "regex": value, "name": _NAME}[kind]
-        for kind, value in syntax.parts(template)
-    ]
-    return regex.compile(before + "".join(parts))

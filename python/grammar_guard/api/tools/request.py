@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, get_args
 
 import regex
 from sglang.srt.entrypoints.openai.protocol import ResponsesRequest, ToolChoice
 from sglang.srt.environ import ToolStrictLevel, envs
 
+from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.tools.contract import Contract, Format
-from grammar_guard.api.tools.syntax import NAME_ENDS, Syntax
+from grammar_guard.api.tools.syntax import FRAME_PROSE, NAME_ENDS, SYNTAXES, Syntax
+from grammar_guard.api.turn import Turn, current, failure, family_of
+from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
+from grammar_guard.host import release
+from grammar_guard.settings import BACKEND, Settings
 
 _MODES = ("auto", "required")
 _ALLOWED_TOOLS = "grammar_guard_allowed_tools"
+_settings = functools.cache(Settings.from_env)
 
 
 @hook("sglang.srt.entrypoints.http_server.ORJSONRequest.json")
@@ -38,22 +45,6 @@ async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) 
     return body
 
 
-@hook("sglang.srt.entrypoints.openai.protocol.ResponsesResponse.from_request")
-def echo_tools(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A reply on `/v1/responses` repeats the tools, in JSON that has no integer beyond 64 bits."""
-
-    def rounded(numeral: str) -> float:
-        return int(numeral) if -(2**63) <= int(numeral) < 2**64 else float(numeral)
-
-    def echo(tool: Any) -> Any:
-        schemas = json.dumps(tool.model_dump(include={"parameters", "tools"}))
-        return tool.model_copy(update=json.loads(schemas, parse_int=rounded))
-
-    response = original(*args, **kwargs)
-    response.tools = [echo(tool) for tool in response.tools]
-    return response
-
-
 @hook(
     "sglang.srt.entrypoints.openai.serving_responses.OpenAIServingResponses._make_request_with_harmony"
 )
@@ -69,7 +60,25 @@ def refuse_strict_under_harmony(
     return original(serving, request, *args)
 
 
-def take_allowed_tools(request: Any) -> frozenset[str] | None:
+@hook(
+    "sglang.srt.entrypoints.openai.serving_chat.OpenAIServingChat._effective_tools",
+    "sglang.srt.entrypoints.openai.serving_responses.OpenAIServingResponses._response_tools_to_chat_tools",
+)
+def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -> list[Any]:
+    """Every chat route asks for the tools before it renders the prompt, so the turn learns here."""
+    turn, tools = current(), original(serving, request)
+    # `/v1/responses` renders its prompt by way of a chat request with the same tools.
+    is_inner = isinstance(turn.request, ResponsesRequest) and not isinstance(
+        request, ResponsesRequest
+    )
+    if is_guarded(serving) and not (is_inner or turn.is_settled):
+        turn.serving, turn.request, turn.tools = serving, request, list(tools)
+        if (allowed := _take_allowed_tools(request)) is not None:
+            turn.allowed = allowed
+    return tools
+
+
+def _take_allowed_tools(request: Any) -> frozenset[str] | None:
     """The names in a choice of `allowed_tools`. Its mode is left as the request's `tool_choice`."""
     if isinstance(request, ResponsesRequest):
         if not _is_allowed_tools(request.tool_choice):
@@ -91,14 +100,10 @@ def take_allowed_tools(request: Any) -> frozenset[str] | None:
     return names
 
 
-def contract_of(
-    request: Any,
-    functions: list[Any],
-    allowed: frozenset[str] | None,
-    params: dict[str, Any],
-    syntaxes: tuple[Syntax, ...],
-) -> Contract | None:
-    """None where the request promises nothing about calls. `params` are its sampling parameters."""
+def contract_of(turn: Turn, params: dict[str, Any]) -> Contract | None:
+    """None where SGLang serves the calls alone. `params` are the sampling parameters."""
+    request, allowed = turn.request, turn.allowed
+    functions = [tool.function for tool in turn.tools]
     choice = request.tool_choice
     if isinstance(request, ResponsesRequest):
         choice = request.effective_tool_choice()
@@ -117,7 +122,13 @@ def contract_of(
     strict = frozenset(each.name for each in functions if every or each.strict).union(custom)
     single = request.parallel_tool_calls is False or not isinstance(choice, str)
     answer = None if forced else _answer(params)
-    if not (strict or single or answer or allowed is not None or level >= ToolStrictLevel.FUNCTION):
+    is_implied = not (
+        strict or single or answer or allowed is not None or level >= ToolStrictLevel.FUNCTION
+    )
+    syntaxes = syntaxes_of(turn, allows_prose=not forced and answer is None)
+    unwritable = [name for name in parameters if not regex.fullmatch(f"[^{NAME_ENDS}]+", name)]
+    has_triggers = any(syntax.head is not None for syntax in syntaxes)
+    if is_implied and (unwritable or not has_triggers or not may_mask_unasked(turn, params)):
         return None
     if allowed is not None:
         for name in allowed - parameters.keys():
@@ -125,15 +136,36 @@ def contract_of(
         parameters = {name: schema for name, schema in parameters.items() if name in allowed}
     if forced and not parameters:
         raise refusal("tool_choice requires a call, but allows no function or custom tool")
-    for name in parameters if syntaxes else ():
-        if not regex.fullmatch(f"[^{NAME_ENDS}]+", name):
-            raise refusal(f'the name of the tool "{excerpt(name)}" cannot be written in a call')
-    return Contract(parameters, strict, forced, single, answer, syntaxes)
+    for name in parameters.keys() & unwritable if syntaxes else ():
+        raise refusal(f'the name of the tool "{excerpt(name)}" cannot be written in a call')
+    is_read_back = not (turn.is_read_from_ids or params.get("structural_tag"))
+    return Contract(parameters, strict, forced, single, answer, syntaxes, is_implied, is_read_back)
+
+
+def syntaxes_of(turn: Turn, allows_prose: bool) -> tuple[Syntax, ...]:
+    """Empty where SGLang writes the calls' grammar and reads them."""
+    family = family_of(turn.tool_detector)
+    # Where the route cuts the thinking off itself, its grammar knows of it.
+    if release.route_cuts_thinking(turn.request) and not turn.separates_reasoning:
+        return ()
+    return () if allows_prose and family in FRAME_PROSE else SYNTAXES.get(family, ())
+
+
+def may_mask_unasked(turn: Turn, params: dict[str, Any]) -> bool:
+    """Whether a request that asks for no constraint is served as well under one of free text."""
+    config = turn.serving.tokenizer_manager.config_value
+    has_no_masks = config("dllm_algorithm") or config("speculative_algorithm") == "UNO"
+    is_framed = turn.is_read_from_ids or frames_answer(turn.serving._reasoning_detector)
+    is_asked = any(params.get(name) for name in (*get_args(Kind), "ignore_eos"))
+    return _settings().auto_tools and not (has_no_masks or is_framed or is_asked)
+
+
+def is_guarded(serving: Any) -> bool:
+    return serving.tokenizer_manager.config_value("grammar_backend") == BACKEND
 
 
 def refusal(detail: str, cause: Cause = Cause.INVALID_CONSTRAINT) -> ValueError:
-    """Each of SGLang's routes turns a `ValueError` into a 400."""
-    return ValueError(GuardError(cause, detail).message("tools"))
+    return failure(GuardError(cause, detail))
 
 
 def _tool_holders(body: Any) -> list[dict[str, Any]]:

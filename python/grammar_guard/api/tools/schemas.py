@@ -13,7 +13,7 @@ from typing import Any
 import jsonschema_rs
 
 from grammar_guard.api.tools import workers
-from grammar_guard.api.turn import Turn, turn_of
+from grammar_guard.api.turn import Turn, current, failure
 from grammar_guard.errors import GuardError
 from grammar_guard.hooks import hook
 from grammar_guard.host import release
@@ -25,7 +25,7 @@ def validate_request(
 ) -> str | None:
     """A tool's schema is refused for what works in `response_format`."""
     functions = [tool.function for tool in serving._effective_tools(request)]
-    if (turn := turn_of(request)) is None:
+    if (turn := current()).request is not request:
         return original(serving, request, **kwargs)
     schemas = [function.parameters for function in functions]
     try:
@@ -48,7 +48,7 @@ async def read_doubtful(turn: Turn) -> None:
             await workers.read_schema(turn.tools[index].function.parameters)
         except GuardError as error:
             problem = f"Tool {index} function has invalid 'parameters' schema: {error.detail}"
-            raise ValueError(GuardError(error.cause, problem).message("tools")) from None
+            raise failure(GuardError(error.cause, problem)) from None
 
 
 def _is_usual(schema: Any) -> bool:

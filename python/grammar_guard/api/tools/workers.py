@@ -28,10 +28,10 @@ def start() -> Future[Pool]:
     return ThreadPoolExecutor(1, "grammar-guard-start").submit(new_pool)
 
 
-async def decode(schema: Any, style: str, text: str, is_loose: bool = False) -> str:
-    """The value as JSON text. Raises `GuardError` if it breaks the schema, unless `is_loose`."""
+async def decode(schema: Any, style: str, text: str, **flags: bool) -> str:
+    """The value as JSON text. Raises `GuardError` if it breaks the schema. See `Decode`."""
     format = {"type": "json_schema", "style": style, "json_schema": schema}
-    return await _run(Decode(format, text.strip(), is_loose), "check_seconds")
+    return await _run(Decode(format, text.strip(), **flags), "check_seconds")
 
 
 async def read_schema(schema: Any) -> None:

@@ -55,6 +55,9 @@ class Syntax:
             return NOTHING
         return Seq((name, self.writer.layout.colon, value))
 
+    def required(self, member: Node) -> Node:
+        return member
+
     def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
         if is_nothing(name := self.writer.scalar(keys, pointer)):
             return NOTHING
@@ -76,7 +79,9 @@ def object_node(shape: Object, pointer: str, syntax: Syntax) -> Node:
         term = writer.solver.member(shape, key)
         node = NOTHING if NO_VALUE[0] in term else syntax.declared(key, term)
         if not is_nothing(node):
-            items.append((node, needed_role if key in required else spare_role))
+            items.append(
+                (syntax.required(node), needed_role) if key in required else (node, spare_role)
+            )
         elif key in required:
             return NOTHING
     has_room = shape.high is None or shape.high > len(required)

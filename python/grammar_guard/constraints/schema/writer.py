@@ -56,6 +56,8 @@ class Writer:
         self.solver = Solver(self.patterns, settings)
         self.strings = Strings(self.patterns, self.deferred)
         self.syntax = Syntax(self)
+        self.allows_python = False
+        """Whether `True`, `False` and `None` are values too."""
         self._style, self._settings, self._any_order = style, settings, any_order
         self._digits = min(max(settings.max_number_digits, 1), limits.OPEN_NUMBER_DIGITS)
         self._scopes: dict[Options, _Scope] = {}
@@ -177,7 +179,8 @@ class Writer:
 
     def _new_scalar(self, shape: Any, pointer: str) -> Node:
         if isinstance(shape, Word):
-            return alt(*(text(WORDS[value]) for value in shape.values or ()))
+            python = map(str, shape.values or ()) if self.allows_python else ()
+            return alt(*map(text, (*(WORDS[value] for value in shape.values or ()), *python)))
         if isinstance(shape, String):
             content = self.strings.content(shape, pointer)
             return seq(QUOTE, content, QUOTE) if shape.values else _quoted(content)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from grammar_guard.constraints.forms import JsonStyle
+from grammar_guard.constraints.options import stated_options
 from grammar_guard.constraints.schema.document import Document
 from grammar_guard.constraints.schema.model import term_of
 from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String, Word
@@ -35,13 +36,18 @@ class Embedded:
 
     @property
     def style(self) -> Style | None:
-        return STYLES[self.style_name]
+        style, options = STYLES[self.style_name], stated_options(self.schema, self.pointer)
+        if style is None or options.call_end is None:
+            return style
+        return style.in_call(options.call_end, options.framed)
 
     def open(self, json_style: JsonStyle, settings: Settings) -> tuple[Document, Writer]:
         document = Document(self.schema, self.pointer, settings)
         if self.max_whitespace is not None:
             json_style = replace(json_style, max_whitespace=self.max_whitespace)
-        return document, Writer(json_style, settings, self.any_order, document.root.options)
+        writer = Writer(json_style, settings, self.any_order, document.root.options)
+        writer.allows_python = bool(self.style and self.style.call_end)
+        return document, writer
 
     def root_shapes(self, document: Document, writer: Writer) -> list[Shape]:
         """In a style with no brackets, a schema that allows objects gets only objects."""

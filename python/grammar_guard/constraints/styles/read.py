@@ -26,6 +26,8 @@ from grammar_guard.settings import Settings
 SPACE = re.compile("[ \t\n\r]*")
 _NUMERAL = re.compile(r"-?[0-9][0-9.eE+-]{0,2000}")
 _JSON_KINDS = {"n": "null", "t": "boolean", "f": "boolean", "[": "array", "{": "object"}
+_PYTHON = {"None": "null", "True": "true", "False": "false"}  # Each pair has one length.
+_STRING_OR_PYTHON = re.compile(r'"(?:[^"\\]++|\\.)*+"|None|True|False')
 
 Readings = Iterator[tuple[str, int]]
 """Each reading's JSON text and the place where it ends, the likeliest first."""
@@ -96,7 +98,7 @@ def _json_at(reply: str, at: int) -> Readings:
 
 
 @lru_cache(maxsize=1024)
-def _pattern(template: str, key: str = "") -> re.Pattern[str]:
+def marker_pattern(template: str, key: str = "") -> re.Pattern[str]:
     """`key` is a regex."""
     parts = {"{key}": f"(?P<key>{key})", "{type}": "(?P<type>[a-z]+)", "\t": SPACE.pattern + "+"}
     pieces = re.split(r"(\{key\}|\{type\}|\t)", template)
@@ -146,6 +148,9 @@ class _Styled:
     def _json(self, kind: str, shapes: list[Any], at: int, closing: str | None) -> Readings:
         reply = self._reply
         at = self._after("\t", at) or at
+        if self._style.call_end and reply.startswith(("[", "{", *_PYTHON), at):
+            rest = _STRING_OR_PYTHON.sub(lambda each: _PYTHON.get(each[0], each[0]), reply[at:])
+            reply = reply[:at] + rest
         if _JSON_KINDS.get(reply[at : at + 1], "number") != kind or reply.startswith('"', at):
             return
         for text, end in _json_at(reply, at):
@@ -178,7 +183,8 @@ class _Styled:
             yield from ((reply[at:end], end) for end in dict.fromkeys([*likely, *reversed(ends)]))
         elif reply.startswith(quote, at):
             end = at = at + len(quote)
-            while (end := reply.find(stop, end)) >= 0:
+            while found := re.compile(self._style.closer).search(reply, end):
+                end = found.start()
                 if (after := self._after(quote + (closing or ""), end)) is not None:
                     yield reply[at:end], after
                 if not may_hold_stop:
@@ -208,7 +214,9 @@ class _Styled:
         declared = {style.escaped(key): key for key in shape.keys}
         odd = [re.escape(key) for key in declared if not re.fullmatch(PLAIN_KEY, key)]
         undeclared = '[^"]+' if style.escapes else PLAIN_KEY
-        head = _pattern(style.member[0], "|".join([*sorted(odd, key=len)[::-1], undeclared]))
+        head = marker_pattern(style.member[0], "|".join([*sorted(odd, key=len)[::-1], undeclared]))
+        if style.holds_end:
+            head = re.compile(f"(?:{re.escape(style.call_end)}{SPACE.pattern})?{head.pattern}")
 
         def members(_: int, found: re.Match[str]) -> Readings:
             key = declared.get(found["key"]) or self._unescaped(found["key"])
@@ -222,14 +230,17 @@ class _Styled:
             keys = {DECODER.raw_decode(part)[0] for part in parts}
             # The validator names a missing key of the root; further in, another shape may fit.
             if closing is None or keys.issuperset(shape.required):
-                yield "{" + ", ".join(parts) + "}", end
+                stray = style.holds_end and self._after("\t" + style.member_start, end)
+                yield "{" + ", ".join(parts) + "}", stray or end
 
     def _array(self, shape: Array, item: Pair, at: int, closing: str | None) -> Readings:
         def items(index: int, found: re.Match[str]) -> Readings:
             shapes, label = self._solver.shapes(shape.item(index)), found.groupdict().get("type")
             return self._value(shapes, label or "", found.end(), item[1])
 
-        for parts, end in self._series(self._style.array, _pattern(item[0]), items, at, closing):
+        for parts, end in self._series(
+            self._style.array, marker_pattern(item[0]), items, at, closing
+        ):
             if len(parts) >= shape.low and (shape.high is None or len(parts) <= shape.high):
                 yield "[" + ", ".join(parts) + "]", end
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from functools import lru_cache
+
+from grammar_guard import limits
 from grammar_guard.constraints import automata, free_text, walk
 from grammar_guard.constraints.build import (
     ANY_CHAR,
@@ -14,6 +18,7 @@ from grammar_guard.constraints.build import (
     holds,
     optional,
     ranges_of,
+    repeat,
     seq,
     text,
 )
@@ -22,6 +27,7 @@ from grammar_guard.constraints.ir import Chars, Node, Repeat, Text
 from grammar_guard.constraints.schema.shapes import String
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.writer import Writer
+from grammar_guard.constraints.styles.table import Style
 
 _BREAK = text("\n")
 _NO_BREAK = chars(complement(ranges_of("\n")))
@@ -29,11 +35,15 @@ _NO_BREAK_AT_EITHER_END = optional(seq(_NO_BREAK, optional(seq(ANY_TEXT, _NO_BRE
 FRAME = optional(_BREAK)
 
 
-def raw_string(shape: String, pointer: str, writer: Writer, stops: Markers, framed: bool) -> Node:
-    """The shape's strings that hold none of the `stops`."""
+def raw_string(
+    shape: String, pointer: str, writer: Writer, stops: Markers, framed: bool, closed: Style | None
+) -> Node:
+    """The shape's strings that hold none of the `stops`, nor the closer of the style `closed`."""
     if shape.values is not None:
         passing = writer.patterns.passing(shape, shape.values)
         values = [value for value in passing if not any(stop in value for stop in stops)]
+        if closed is not None:
+            values = [value for value in values if not re.search(closed.closer, value + ".")]
         if not framed:
             return alt(*map(text, values))
         inside = alt(*(text(value) for value in values if value == value.strip("\n")))
@@ -42,7 +52,7 @@ def raw_string(shape: String, pointer: str, writer: Writer, stops: Markers, fram
     node, banned = writer.strings.decoded(shape, pointer)
     if banned:
         node = all_of(node, _other_than(banned, pointer, writer))
-    content = excluding(node, stops)
+    content = unclosed(excluding(node, stops), closed)
     if not framed or node == ANY_TEXT:
         return content
     if not _may_hold(node, "\n"):
@@ -59,6 +69,21 @@ def excluding(node: Node, markers: Markers) -> Node:
         return node
     clean = free_text.without(possible)
     return all_of(node, clean) if _is_any(node) or automata.may_share(node, clean) else NOTHING
+
+
+def unclosed(node: Node, style: Style | None) -> Node:
+    """The matches of a node with no `Ref` in which the style's string does not close."""
+    if style is None or not _may_hold(node, style.string_end):
+        return node
+    clean = _without_closer(style.string_end, style.member_start, style.call_end)
+    return all_of(node, clean) if _is_any(node) or automata.may_share(node, clean) else NOTHING
+
+
+@lru_cache(maxsize=64)
+def _without_closer(end: str, *following: str) -> Node:
+    space, budget = repeat(chars(ranges_of(" \t\n\r"))), automata.Budget(limits.MARKER_STEPS)
+    closed = seq(ANY_TEXT, text(end), space, alt(*map(text, following)), ANY_TEXT)
+    return automata.to_node(automata.complement(automata.to_dfa(closed, budget), budget), budget)
 
 
 def _other_than(values: list[str], pointer: str, writer: Writer) -> Node:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 Pair = tuple[str, str]
 """What stands before and after something. A tab stands for optional whitespace."""
@@ -38,6 +39,36 @@ class Style:
     """The undeclared keys, where the schema has no rule for them."""
     escapes: Mapping[str, str] = field(default_factory=dict)
     """In keys."""
+    call_end: str = ""
+    """Set for a tool's arguments that the guard itself reads back, to the marker that follows them.
+
+    Python's `True`, `False` and `None` are then values too, and `holds_end` may be true.
+    """
+
+    def in_call(self, call_end: str, framed: bool | None = None) -> Style:
+        keys = PLAIN_KEY if self.keys == IDENTIFIER else self.keys
+        framed = self.framed if framed is None else framed
+        return replace(self, call_end=call_end, framed=framed, keys=keys)
+
+    @property
+    def holds_end(self) -> bool:
+        """Whether `string_end` closes a string only before `member_start` or `call_end`.
+
+        A mask then learns late that the model has closed a value, and cannot take that marker
+        back. So where the schema forbids it, it may stand as a stray, which the reader skips:
+        `call_end` before a required member, or `member_start` before `call_end`.
+        """
+        return bool(self.call_end) and self.item is None
+
+    @property
+    def member_start(self) -> str:
+        return self.member[0].partition("{key}")[0]
+
+    @property
+    def closer(self) -> str:
+        """A regex for where a string ends. At the end of a text, `call_end` may be left out."""
+        end, next_ = re.escape(self.string_end), map(re.escape, (self.member_start, self.call_end))
+        return rf"{end}(?=[ \t\n\r]*(?:{'|'.join(next_)}|\Z))" if self.holds_end else end
 
     @property
     def string_end(self) -> str:

@@ -31,7 +31,7 @@ from grammar_guard.constraints.schema.shapes import Array, Object, Placed, Shape
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.writer import Writer
 from grammar_guard.constraints.styles.embedded import Embedded, by_kind
-from grammar_guard.constraints.styles.strings import FRAME, excluding, raw_string
+from grammar_guard.constraints.styles.strings import FRAME, excluding, raw_string, unclosed
 from grammar_guard.constraints.styles.table import PLAIN_KEY, Style
 
 Languages = Mapping[str | None, Grammar]
@@ -45,11 +45,12 @@ def write(embedded: Embedded, document: Document, writer: Writer, languages: Lan
     writer.syntax = _Json(writer, excludes, {})
     if style is not None and style.item is not None:
         writer.syntax = _Styled(writer, excludes, {}, style)
-    outermost = (
-        _Styled(writer, excludes, languages, style) if style else _Json(writer, excludes, languages)
-    )
     shapes = embedded.root_shapes(document, writer)
     objects = [shape for shape in shapes if isinstance(shape, Object)]
+    outermost: _Json | _Styled = _Json(writer, excludes, languages)
+    if style is not None:
+        has_strays = style.holds_end and any(_has_free_text(each, writer) for each in objects)
+        outermost = _Styled(writer, excludes, languages, style, has_strays)
     others = [shape for shape in shapes if not isinstance(shape, Object)]
     writer.defer(*(rule for shape in objects for rule in shape.loose))
     for key in languages:
@@ -61,6 +62,15 @@ def write(embedded: Embedded, document: Document, writer: Writer, languages: Lan
         outermost.bare(others, root.pointer, embedded.ends),
     )
     return writer.grammar(root, start)
+
+
+def _has_free_text(shape: Object, writer: Writer) -> bool:
+    values = (
+        each
+        for key in shape.keys
+        for each in writer.solver.shapes(writer.solver.member(shape, key))
+    )
+    return any(isinstance(each, String) and each.values is None for each in values)
 
 
 class _Json(Syntax):
@@ -113,13 +123,21 @@ class _Styled(Syntax):
     is_json = False
 
     def __init__(
-        self, writer: Writer, excludes: Markers, languages: Languages, style: Style
+        self,
+        writer: Writer,
+        excludes: Markers,
+        languages: Languages,
+        style: Style,
+        has_strays: bool = False,
     ) -> None:
+        """`Style.holds_end` says what strays are."""
         super().__init__(writer)
         self._excludes = excludes
         self._languages = languages
         self._style = style
-        self._stops = (style.string_end, *excludes)
+        self._has_strays = has_strays
+        self._closed = style if style.holds_end else None
+        self._stops = excludes if style.holds_end else (style.string_end, *excludes)
         self._values: dict[Term, Node] = {}
         self._strings: dict[tuple[String, Markers, bool], Node] = {}
 
@@ -128,7 +146,13 @@ class _Styled(Syntax):
         return self._spelt(self._style.separator)
 
     def enclosed(self, content: Node, may_be_empty: bool) -> Node:
+        if self._has_strays:
+            content = seq(content, optional(self._spelt("\t" + self._style.member_start)))
         return self._bracketed(*self._style.object, content, may_be_empty)
+
+    def required(self, member: Node) -> Node:
+        stray = self._spelt(self._style.call_end + "\t")
+        return seq(optional(stray), member) if self._has_strays else member
 
     def listed(self, items: Node, may_be_empty: bool) -> Node:
         return self._bracketed(*self._style.array, items, may_be_empty)
@@ -138,7 +162,7 @@ class _Styled(Syntax):
         return self._element(*self._style.item, EMPTY, self._value(term))
 
     def declared(self, key: str, term: Term) -> Node:
-        if any(stop in key for stop in self._stops):
+        if any(stop in key for stop in (self._style.string_end, *self._stops)):
             return NOTHING
         if key in self._languages:
             value = seq(self._type("string"), self._language(key, self._stops, self._style.framed))
@@ -212,14 +236,14 @@ class _Styled(Syntax):
 
     def _string(self, shape: String, pointer: str, stops: Markers, framed: bool) -> Node:
         if (key := (shape, stops, framed)) not in self._strings:
-            node = raw_string(shape, pointer, self.writer, stops, framed)
+            node = raw_string(shape, pointer, self.writer, stops, framed, self._closed)
             self._strings[key] = self.writer.rules.add(node)
         return self._strings[key]
 
     def _language(self, key: str | None, stops: Markers, framed: bool) -> Node:
         """Stops can be excluded only from a rule with no `Ref`, such as a regex or a terminal."""
         rules = (
-            rule if walk.refs(rule) else excluding(rule, stops)
+            rule if walk.refs(rule) else unclosed(excluding(rule, stops), self._closed)
             for rule in self._languages[key].rules
         )
         edge = FRAME if framed else text(self._style.quote)

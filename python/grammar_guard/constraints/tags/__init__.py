@@ -24,16 +24,22 @@ def read_tag(text: str, style: JsonStyle, settings: Settings) -> Reading:
 
 
 def read_value(
-    format: dict[str, Any], reply: str, at: int, settings: Settings, is_loose: bool = False
+    format: dict[str, Any],
+    reply: str,
+    at: int,
+    settings: Settings,
+    is_loose: bool = False,
+    is_partial: bool = False,
 ) -> Iterator[tuple[str, int]]:
     """The values of a `json_schema` format that start at `at`: each as JSON text, with its end.
 
     The likeliest comes first. If there are readings and none is valid, it raises the `GuardError`
     that names the broken rule. With `is_loose`, readings that break the schema follow instead.
+    With `is_partial` too, those are all that it looks for.
     """
     faults, is_valid = [], False
     reader = _reader(json.dumps({"format": format}), settings)
-    for value, end in reader.find(reply, at):
+    for value, end in () if is_partial else reader.find(reply, at):
         if isinstance(value, GuardError):
             faults.append(value)
         else:

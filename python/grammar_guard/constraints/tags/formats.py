@@ -12,6 +12,9 @@ from grammar_guard.constraints.styles.table import STYLES
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
+CONTROLS = "x-grammar-guard-controls"
+"""The HTTP layer's own field, for `Reading.allows_controls`."""
+
 # Each type's fields and their kinds; "?" marks one that may be left out.
 _LOOP = {"at_least_one": "flag?", "stop_after_first": "flag?"}
 _FIELDS: dict[str, dict[str, str]] = {
@@ -28,7 +31,12 @@ _FIELDS: dict[str, dict[str, str]] = {
     "or": {"elements": "formats"},
     "triggered_tags": {"triggers": "markers", "tags": "tags", "excludes": "markers?", **_LOOP},
     "tags_with_separator": {"tags": "tags", "separator": "text", **_LOOP},
-    "any_text": {"excludes": "markers?", "max_tokens": "count?", "max_chars": "count?"},
+    "any_text": {
+        "excludes": "markers?",
+        "max_tokens": "count?",
+        "max_chars": "count?",
+        CONTROLS: "flag?",
+    },
     "regex": {"pattern": "text"},
     "grammar": {"grammar": "text", "syntax": "syntax?"},
     "optional": {"content": "format"},

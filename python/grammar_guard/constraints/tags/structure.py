@@ -12,7 +12,7 @@ from grammar_guard.constraints.build import EMPTY, alt, optional, repeat, seq, t
 from grammar_guard.constraints.free_text import Markers
 from grammar_guard.constraints.ir import Node, Token
 from grammar_guard.constraints.schema.layout import series
-from grammar_guard.constraints.tags.formats import Format, read_format
+from grammar_guard.constraints.tags.formats import CONTROLS, Format, read_format
 from grammar_guard.constraints.tags.pieces import embedded_schema, language
 
 _REPEATS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
@@ -59,6 +59,7 @@ class _Structure:
                 tags = series(tag, text(fields["separator"]), 1, most)
                 return tags if fields.get("at_least_one") else optional(tags)
             case "any_text":
+                assembly.allows_controls |= fields.get(CONTROLS, False)
                 markers, most = self._excluded(fields, ends), fields.get("max_chars")
                 return assembly.capped(assembly.free(markers, most), fields.get("max_tokens"))
             case "token":
