@@ -137,7 +137,8 @@ def test_namespace_tools(server, stream):
         tools = [{"type": "function"} | each for each in functions]
         return {"type": "namespace", "name": name, "description": "Tools.", "tools": tools}
 
-    def called(body, writes=json_call("b.add", '{"n": 1}')):
+    def called(body):
+        writes = json_call("b.add", '{"n": 1}')
         received = ask(server, writes, {"tools": tools} | body, RESPONSES, stream)
         return received.error or [(each.get("namespace"), each["name"]) for each in received.items]
 
