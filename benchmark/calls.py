@@ -102,7 +102,7 @@ def replies(chosen, mode, key_orders):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--items", type=int, default=150)
+    parser.add_argument("--items", type=int, default=120)
     args = parser.parse_args()
     chosen = list(items(args.folder, args.items))
     (stock,) = zip(*replies(chosen, "off", [None]), strict=True)

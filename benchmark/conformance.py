@@ -3,7 +3,7 @@
 DIR is a JSON Schema Test Suite folder, a MaskBench folder, or a folder that holds both. Each
 instance is tokenized and walked through real masks to the end token; the guard then runs its final
 check. Every engine works in a child process, and a schema on which it crashes or overruns counts
-as refused. `guard-loose` is the guard with loose key order and undeclared keys on.
+as refused. `guard-loose` is the guard with undeclared keys on.
 """
 
 import argparse
@@ -102,7 +102,7 @@ class Guard(Engine):
 
 
 class LooseGuard(Guard):
-    settings = Settings(key_order="loose", undeclared_keys=True)
+    settings = Settings(undeclared_keys=True)
 
 
 class StockXGrammar(Engine):

@@ -34,6 +34,8 @@ from grammar_guard_kernel import (  # noqa: E402
     mask_and_screen,
     screen_logits,
 )
+from grammar_guard_kernel.measures import Measures  # noqa: E402
+from grammar_guard_kernel.ops import mask_and_measure  # noqa: E402
 
 VOCABULARY = 128_256
 CPU_BATCH = 64
@@ -154,13 +156,17 @@ def measure(
     if not torch.equal(logits, expected) or not torch.equal(fused, expected):
         raise SystemExit("the kernels disagree")
 
+    measures = Measures(numbers, fresh.float()[:, :4].clone(), fresh.float().clone())
     contenders: dict[str, Apply] = {
         "ours": apply_token_bitmask,
         **rivals,
         "write all": lambda logits, _: logits.fill_(-math.inf),
         "fused": lambda logits, pool: mask_and_screen(logits, pool, numbers),
+        "measured": lambda logits, pool: mask_and_measure(logits, pool, numbers, None, measures),
         "screen": lambda logits, _: screen_logits(logits),
     }
+    if dtype != torch.float32:  # SGLang's logits are, and only those have a kernel.
+        del contenders["measured"]
     timer = cpu_ms if device == "cpu" else gpu_ms
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(9):
@@ -174,7 +180,7 @@ def run(device: str, sets: dict[str, torch.Tensor]) -> list[dict[str, object]]:
     rivals = load_rivals(CPU_RIVALS if device == "cpu" else GPU_RIVALS, device)
     where = "one thread" if device == "cpu" else torch.cuda.get_device_name()
     print(f"\n{kernel_name(device)}, {where}, {VOCABULARY} tokens; median ms")
-    columns = ["ours", *rivals, "write all", "fused", "screen"]
+    columns = ["ours", *rivals, "write all", "fused", "measured", "screen"]
     headings = (f"{column:>10}" for column in [*columns, "speedup", "floor"])
     print(f"{'masks':<20}{'dtype':<6}{'batch':>6}", *headings)
     results = []
@@ -186,7 +192,7 @@ def run(device: str, sets: dict[str, torch.Tensor]) -> list[dict[str, object]]:
                     "speedup": min(ms[rival] for rival in rivals) / ms["ours"],
                     "floor": ms["fused"] / ms["write all"],
                 }
-                cells = [f"{ms[column]:>10.3f}" for column in columns]
+                cells = [f"{ms.get(column, math.nan):>10.3f}" for column in columns]
                 cells += [f"{ratio:>9.2f}x" for ratio in ratios.values()]
                 print(f"{name:<20}{label:<6}{batch:>6}", *cells)
                 results.append({"masks": name, "dtype": label, "batch": batch, "ms": ms, **ratios})

@@ -83,6 +83,10 @@ STRING_STEPS: Final = 150_000
 """Steps of automata to decide whether one string's rules leave a value, or to negate a pattern."""
 SCHEMA_STRING_STEPS: Final = 1_500_000
 """The same, for all the strings of a schema."""
+PATTERN_WORDS: Final = 10_000
+"""Words that a negated pattern or lookahead may stand for, each spelling of `(?i)` counted."""
+PHRASES_BESIDE_RULES: Final = 256
+"""Excluded phrases that are masked beside a `pattern`, a `format` or `uniqueItems`."""
 NEGATED_PATTERN_NODES: Final = 600
 """Nodes for the strings that a pattern does not match. With more, the final check decides."""
 COUNTING_STEPS: Final = 5_000
@@ -185,6 +189,12 @@ IDLE_WAIT_SECONDS: Final = 0.002
 """How long a scheduler with nothing to run waits for a compile or a check, in each turn."""
 MAX_TEMPERATURE: Final = 1e30
 """Above float32's range a temperature is infinite, and a masked logit divided by it is NaN."""
+
+# What is indexed for one request.
+QUICK_PROMPT: Final = 8192
+"""Tokens of a prompt to quote from, past which it is not indexed on the thread of quick loads."""
+KEPT_BAD_WORDS: Final = 16
+"""Lists of `bad_words` whose indexes are kept."""
 
 # Tool calls.
 CALL_STARTS: Final = 1024

@@ -37,6 +37,12 @@ class Metrics:
         self.replies = series(
             "Counter", "replies", "Admitted constrained requests that ended.", "finish_reason"
         )
+        self.closed_replies = series(
+            "Counter", "closed_replies", "Replies that close_in_budget changed."
+        )
+        self.overruled_replies = series(
+            "Counter", "overruled_replies", "Replies whose report has an overruled field."
+        )
         self.failures = series("Counter", "failures", "Requests ended with an error.", "cause")
         self.compile_seconds = series(
             "Histogram",

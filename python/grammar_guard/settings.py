@@ -27,8 +27,9 @@ class Settings:
     """Digits before, and after, the point of an open number. A 128-bit integer has 39."""
     mask_only: bool = False
     """Refuse a constraint with a rule that only the final check can enforce."""
-    key_order: KeyOrder = "declared"
-    """The order of an object's keys: all as declared, the required ones as declared, or any."""
+    key_order: KeyOrder = ""  # type: ignore[assignment]
+    """The order of an object's keys: all as declared, the required ones as declared, or any.
+    Unless it is set, it is `loose`, or `declared` for the xgrammar engine, which has no other."""
     tool_key_order: KeyOrder = "loose"
     """The same, for a tool's arguments."""
     auto_tools: bool = True
@@ -37,6 +38,8 @@ class Settings:
     """Allow other keys in an object that lists `properties` and says nothing of others."""
     close_in_budget: bool = False
     """Narrow the masks as `max_tokens` nears, so that the reply is complete in time."""
+    report: bool = False
+    """Say with each constrained reply how far the masks overruled the model."""
 
     # The size of a constraint.
     max_constraint_bytes: int = 4 << 20
@@ -85,6 +88,10 @@ class Settings:
     # Starting.
     require_tested_sglang: bool = False
     """Refuse to start if a function that the guard relies on differs from the tested release's."""
+
+    def __post_init__(self) -> None:
+        default = "declared" if self.engine == "xgrammar" else "loose"
+        object.__setattr__(self, "key_order", self.key_order or default)
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> Settings:

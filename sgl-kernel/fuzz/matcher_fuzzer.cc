@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kSteps = 16;
 constexpr int32_t kControl = 256, kEndId = 257;
+const std::vector<int64_t> kPrompt{'a', 'b', '"', 'a', 0xC3, 0xA9, '\n', kControl, 'b', 'a', 0xC3};
 
 void Expect(bool condition, int line = __builtin_LINE()) {
   if (condition) return;
@@ -56,7 +57,7 @@ struct Request {
   Request(const Tokens& tokens, std::string_view table, int64_t bytes, bool keeps_masks,
           bool closes)
       : store(std::make_shared<Store>(tokens, bytes, keeps_masks)),
-        grammar(std::make_shared<Grammar>(store, table, std::vector{kControl}, closes)),
+        grammar(std::make_shared<Grammar>(store, table, std::vector{kControl}, closes, &kPrompt)),
         handle(matchers.Add(store, std::make_unique<AutomatonAnswer>(grammar))),
         matcher(matchers[handle]),
         rows(kNodes * tokens.words()),
@@ -76,10 +77,12 @@ struct Request {
       rules.may_end = random() % 2;
       matcher.ThinkFirst(rules);
     }
+    const bool forbids = random() % 8 == 0;
+    if (forbids) matcher.Forbid(std::make_shared<BadWords>(store, "ba\xFFé", random() % 2));
     EndRules ends{{kEndId}};
     if (random() % 4 == 0) ends = {{kEndId, ','}, {','}, {kEndId}, random() % 2 == 0};
     ends.min_tokens = random() % 4;
-    is_plain = !thinks && ends.textual.empty();
+    is_plain = !thinks && !forbids && ends.textual.empty();
     matcher.Start(ends);
     if (grammar->closes()) matcher.SetBudget(budget = random() % 24);
   }

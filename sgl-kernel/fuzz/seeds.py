@@ -37,6 +37,10 @@ CONSTRAINTS = [
     ("json_schema", OBJECT | {"additionalProperties": {"type": "null"}}),
     ("json_schema", {"type": "array", "items": {"enum": [1, 1.5, "a"]}, "uniqueItems": True}),
     ("json_schema", {"type": "array", "items": {"type": "string"}, "uniqueItems": True}),
+    ("json_schema", {"items": {"minLength": 2, "x-grammar-guard": {"quote": True}}}),
+    ("json_schema", {"items": {"maxLength": 5, "x-grammar-guard": {"excludes": ["ab", "é"]}}}),
+    ("json_schema", {"pattern": "^[a-c]+$", "x-grammar-guard": {"excludes": ["ab", "cc"]}}),
+    ("ebnf", 'start: S "x"\nS: %regex {"substring_chunks": ["a", "ab", "é", "b"]}'),
 ]
 TOKENS = Seq((Token(("<c>",)), Repeat(Token(("a",), negated=True), 0, 3), Token(("<e>",))))
 

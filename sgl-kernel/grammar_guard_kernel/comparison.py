@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import TYPE_CHECKING
 
 import torch
 
+from grammar_guard_kernel.measures import Measures
 from grammar_guard_kernel.reference import TorchKernel
 
 if TYPE_CHECKING:
@@ -39,7 +41,21 @@ def first_difference(kernel: Kernel, device: torch.device, vocab_size: int) -> s
                 torch.equal(status, wanted_status) and torch.equal(*map(_bits, (found, wanted)))
             ):
                 return f"{name} differs from the reference for {dtype} logits of width {width}"
+        pair = (_measured(each, values, pool, numbers) for each in (kernel, TorchKernel()))
+        if not all(map(functools.partial(torch.allclose, rtol=1e-3, atol=1e-6), *pair)):
+            return f"the measures differ from the reference for logits of width {width}"
     return None
+
+
+def _measured(
+    kernel: Kernel, values: torch.Tensor, pool: torch.Tensor, numbers: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
+    """The masked logits, the status, and the measures of each sound row's best token."""
+    logits, slots = values.clone(), torch.arange(len(values), device=values.device).int()
+    measures = Measures(slots, logits.new_zeros(len(logits), 4), torch.zeros_like(logits))
+    status = kernel.mask_and_screen(logits, pool, numbers, None, measures)
+    rows = ((status == 0) & (numbers >= 0)).nonzero()[:, 0]
+    return logits, status, measures.of_tokens(rows, logits[rows].argmax(dim=1))
 
 
 def _inputs(width: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from grammar_guard_kernel.library import function
+from grammar_guard_kernel.measures import Measures
 from grammar_guard_kernel.reference import new_status
 
 _SIMD = ("portable", "avx2", "avx512")
@@ -40,9 +41,11 @@ class CpuKernel:
         pool: torch.Tensor,
         numbers: torch.Tensor,
         status: torch.Tensor | None,
+        measures: Measures | None = None,
     ) -> torch.Tensor:
         status = new_status(logits) if status is None else status
-        function("mask_and_screen")(logits, pool, numbers, status, self._simd)
+        name = "mask_and_screen" if measures is None else "mask_and_measure"
+        function(name)(logits, pool, numbers, status, self._simd, *measures or ())
         return status
 
 

@@ -9,11 +9,13 @@ import torch
 import triton
 import triton.language as tl
 
+from grammar_guard_kernel.measures import Measures
 from grammar_guard_kernel.reference import new_status
 from grammar_guard_kernel.status import EMPTY, NOT_FINITE
 
 _EMPTY = tl.constexpr(EMPTY)
 _NOT_FINITE = tl.constexpr(NOT_FINITE)
+_LOWEST = tl.constexpr(-3e38)
 
 MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat16: -0x80}
 """The bits of -inf, read as a signed integer of the same size."""
@@ -115,7 +117,7 @@ def apply_kernel(
 # of 16. `ALIGNED` stands for all of that, so that `warm` has few forms to compile.
 @triton.jit(
     do_not_specialize=[
-        *("logits", "pool", "numbers", "status"),
+        *("logits", "pool", "numbers", "status", "slots", "sums", "kept"),
         *("width", "masks", "words", "logits_stride", "pool_stride", "fresh"),
     ]
 )
@@ -124,6 +126,9 @@ def screen_kernel(
     pool: tl.tensor,
     numbers: tl.tensor,
     status: tl.tensor,
+    slots: tl.tensor,
+    sums: tl.tensor,
+    kept: tl.tensor,
     width: tl.tensor,
     masks: tl.tensor,
     words: tl.tensor,
@@ -132,11 +137,12 @@ def screen_kernel(
     fresh: tl.tensor,
     MINUS_INF: tl.constexpr,
     MASKED: tl.constexpr,
+    MEASURED: tl.constexpr,
     ALIGNED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Screens, and masks too if `MASKED`. One program for each row, so that the verdict and the
-    repair need no second launch."""
+    """Screens, masks too if `MASKED`, and fills `Measures` if `MEASURED`. One program for each row,
+    so that the verdict and the repair need no second launch."""
     index = tl.program_id(0).to(tl.int64)
     row = _as_bits(logits) + index * logits_stride
     if ALIGNED:
@@ -147,6 +153,12 @@ def screen_kernel(
         mask = pool + number.to(tl.int64) * pool_stride
         words = tl.where((number >= 0) & (number < masks), words, 0)
         unmasked = tl.where(number < 0, -1, 0)
+    if MEASURED:
+        slot = tl.where(number < 0, -1, tl.load(slots + index))
+        highest = tl.full((), _LOWEST, tl.float32)
+        highest_allowed = tl.full((), _LOWEST, tl.float32)
+        total = tl.full((), 0, tl.float32)
+        total_allowed = tl.full((), 0, tl.float32)
 
     # Groups of 16 bytes are read whole, and written whole if the mask changes them.
     BITS: tl.constexpr = logits.dtype.element_ty.primitive_bitwidth
@@ -167,11 +179,27 @@ def screen_kernel(
             packed = tl.load(mask + first // 32, mask=first // 32 < words, other=0) | unmasked
             group = (packed >> (first % 32)) & ((1 << GROUP) - 1)
             allowed = ((group >> lane) & 1) != 0
+            if MEASURED:  # noqa: SIM102 - This one is decided as the kernel is compiled.
+                if slot >= 0:
+                    floats = values.to(tl.float32, bitcast=True)
+                    copy = kept + slot.to(tl.int64) * width + columns
+                    tl.store(copy, floats, mask=(group != 0) & (columns < width))
+                    higher = tl.maximum(highest, tl.max(floats))
+                    weights, scale = tl.exp(floats - higher), tl.exp(highest - higher)
+                    total = total * scale + tl.sum(weights)
+                    total_allowed = total_allowed * scale + tl.sum(tl.where(allowed, weights, 0))
+                    best = tl.max(tl.where(allowed, floats, _LOWEST))
+                    highest, highest_allowed = higher, tl.maximum(highest_allowed, best)
             changes = (group != (1 << GROUP) - 1) & (columns < width)
             values = tl.where(allowed, values, MINUS_INF).to(values.dtype)
             tl.store(row + columns, values, mask=changes)
             magnitudes = tl.where(allowed | (magnitudes >= INFINITY), magnitudes, -1)
         largest = tl.maximum(largest, magnitudes)
+    if MEASURED:
+        tl.store(sums + 4 * index, highest)
+        tl.store(sums + 4 * index + 1, total)
+        tl.store(sums + 4 * index + 2, highest_allowed)
+        tl.store(sums + 4 * index + 3, total_allowed)
     peak = tl.max(largest)
     found = tl.where(peak >= INFINITY, _NOT_FINITE, tl.where(peak < 0, _EMPTY, 0))
 
@@ -225,6 +253,7 @@ class TritonKernel:
         pool: torch.Tensor | None,
         numbers: torch.Tensor | None,
         status: torch.Tensor | None,
+        measures: Measures | None = None,
     ) -> torch.Tensor:
         height, width = logits.shape
         stride = logits.stride(0) if height > 1 else 0
@@ -237,6 +266,7 @@ class TritonKernel:
                 pool,
                 numbers,
                 status,
+                *(measures or (None, None, None)),
                 width,
                 *((0, 0) if pool is None else pool.shape),
                 stride,
@@ -244,6 +274,7 @@ class TritonKernel:
                 int(fresh),
                 MINUS_INFINITY[logits.dtype],
                 pool is not None,
+                measures is not None,
                 (logits.data_ptr() | width | stride) % 16 == 0,
                 SCREEN_BLOCK,
                 num_warps=SCREEN_WARPS,

@@ -155,10 +155,17 @@ class Grammar:
     """A loaded table. `csrc/grammar/table.h` gives the format; a bad one is a `ValueError`."""
 
     def __init__(
-        self, store: Store, table: bytes, spelled: Iterable[int] = (), closes: bool = False
+        self,
+        store: Store,
+        table: bytes,
+        spelled: Iterable[int] = (),
+        closes: bool = False,
+        prompt: Iterable[int] | None = None,
     ) -> None:
-        self.store = store
-        self.object = function("grammar_load")(store.object, table, _pack(sorted(spelled)), closes)
+        """Without a `prompt`, a quote may be any text. Too short a one is a `ValueError`."""
+        self.store, ids = store, None if prompt is None else array("q", prompt).tobytes()
+        load = function("grammar_load")
+        self.object = load(store.object, table, _pack(sorted(spelled)), closes, ids)
         self.size_bytes: int = _quick("grammar_bytes")(self.object)
 
     def rehearse(self) -> None:
@@ -167,6 +174,19 @@ class Grammar:
 
     def matcher(self) -> Matcher:
         return Matcher(self.store, "matcher_open", self.object)
+
+
+class BadWords:
+    """Any thread may make one, which takes a pass over the vocabulary."""
+
+    def __init__(self, store: Store, phrases: Iterable[str], decodes: bool) -> None:
+        """With `decodes`, JSON's escapes do not hide a phrase."""
+        self.object = function("bad_words_new")(store.object, pack_phrases(phrases), decodes)
+
+
+def pack_phrases(phrases: Iterable[str]) -> bytes:
+    """As `csrc/text/phrases.h` takes them."""
+    return b"\xff".join(sorted(each.encode(errors="surrogatepass") for each in phrases))
 
 
 class Matcher:
@@ -206,6 +226,9 @@ class Matcher:
             rules.may_end,
         )
 
+    def forbid(self, words: BadWords) -> None:
+        self._call("matcher_forbid", words.object)
+
     def start(self, ends: EndRules, may_wait: bool = False) -> None:
         """From here on, tokens are counted and may end the reply."""
         ids = map(_pack, map(sorted, (ends.ids, ends.textual, ends.spelled)))
@@ -235,6 +258,9 @@ class Matcher:
     def answer(self, length: int, extra: Iterable[int] = ()) -> bytes | None:
         """The answer, if the first `length` tokens followed by `extra` are a complete reply."""
         return self._call("matcher_answer", length, array("q", extra).tobytes())
+
+    def answer_so_far(self, length: int) -> bytes:
+        return self._call("matcher_answer_so_far", length)
 
     def prepare(self, work: int) -> bool:
         """Spends about this much on its next mask. Returns whether it still has to wait."""

@@ -11,6 +11,7 @@ import torch
 from grammar_guard_kernel.comparison import FLOATS, first_difference
 from grammar_guard_kernel.cpu import cpu_kernels
 from grammar_guard_kernel.library import is_built
+from grammar_guard_kernel.measures import Measures
 from grammar_guard_kernel.reference import TorchKernel, new_status
 
 _TORCH = TorchKernel()
@@ -39,6 +40,7 @@ class Kernel(Protocol):
         pool: torch.Tensor,
         numbers: torch.Tensor,
         status: torch.Tensor | None,
+        measures: Measures | None = None,
     ) -> torch.Tensor: ...
 
 
@@ -138,6 +140,19 @@ def mask_and_screen(
     return kernel.mask_and_screen(logits, pool, numbers.contiguous(), status)
 
 
+def mask_and_measure(
+    logits: torch.Tensor,
+    pool: torch.Tensor,
+    numbers: torch.Tensor,
+    status: torch.Tensor | None,
+    measures: Measures,
+) -> torch.Tensor:
+    """`mask_and_screen`, which also fills `measures`. It is internal, and trusts its arguments."""
+    is_usual = logits.dtype == torch.float32 and logits.stride(1) == 1  # As SGLang's are.
+    kernel = _kernel(logits.device) if is_usual else _TORCH
+    return kernel.mask_and_screen(logits.detach(), pool, numbers, status, measures)
+
+
 def warm(device: torch.device | str, vocab_size: int) -> None:
     """Loads or compiles all that `mask_and_screen` and `screen_logits` can need for logits of this
     width. Triton otherwise compiles at the first call, which holds up that batch.
@@ -148,6 +163,9 @@ def warm(device: torch.device | str, vocab_size: int) -> None:
         storage = torch.zeros(vocab_size + 1, dtype=dtype, device=device)
         for logits in (storage[:-1], storage[1:]):  # Aligned and not: each has its own code.
             screen_logits(logits, mask_and_screen(logits, pool, numbers))
+            if dtype == torch.float32:
+                measures = Measures(numbers, logits.new_empty(1, 4), logits[None].clone())
+                mask_and_measure(logits[None], pool, numbers, None, measures)
 
 
 def self_check(device: torch.device | str, vocab_size: int) -> str | None:

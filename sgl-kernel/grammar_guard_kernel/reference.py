@@ -6,6 +6,7 @@ import math
 
 import torch
 
+from grammar_guard_kernel.measures import Measures
 from grammar_guard_kernel.status import EMPTY, NOT_FINITE
 
 
@@ -45,13 +46,27 @@ class TorchKernel:
         pool: torch.Tensor,
         numbers: torch.Tensor,
         status: torch.Tensor | None,
+        measures: Measures | None = None,
     ) -> torch.Tensor:
         status = self.screen(logits, status)
         bitmask = pool.new_zeros((len(logits), -(-logits.shape[1] // 32)))
         if len(pool):
             chosen = pool[numbers.clamp(0, len(pool) - 1).long(), : bitmask.shape[1]]
             bitmask[:, : chosen.shape[1]] = chosen * (numbers < len(pool))[:, None]
-        return self.apply(logits, bitmask.masked_fill_(numbers[:, None] < 0, -1), None, status)
+        bitmask.masked_fill_(numbers[:, None] < 0, -1)
+        if measures is not None:
+            _measure(logits.float(), _unpack(bitmask, logits.shape[1]), measures)
+        return self.apply(logits, bitmask, None, status)
+
+
+def _measure(values: torch.Tensor, allowed: torch.Tensor, out: Measures) -> None:
+    peak = values.amax(dim=1)
+    weights = (values - peak[:, None]).exp()
+    allowed_peak = values.masked_fill(~allowed, -math.inf).amax(dim=1)
+    sums = peak, weights.sum(dim=1), allowed_peak, (weights * allowed).sum(dim=1)
+    out.sums.copy_(torch.stack(sums, dim=1))
+    slots = torch.arange(len(out.kept), device=values.device)
+    out.kept.copy_(values[(out.slots == slots[:, None]).int().argmax(dim=1)])
 
 
 def new_status(logits: torch.Tensor) -> torch.Tensor:

@@ -225,7 +225,7 @@ def test_plain_auto_masks_the_name_and_leaves_the_arguments_free(ask):
 
 
 def test_a_setting_leaves_plain_auto_to_sglang(route, monkeypatch):
-    monkeypatch.setattr(request_module, "_settings", lambda: Settings(auto_tools=False))
+    monkeypatch.setattr(request_module, "settings", lambda: Settings(auto_tools=False))
     chat, writes = route("qwen"), '<tool_call>\n{"name": "find", "arguments": {}}\n</tool_call>'
     for choice in ("auto", "none"):
         chat.ask({"tools": [tool("f", False)], "tool_choice": choice}, random.Random(0), writes)

@@ -47,7 +47,7 @@ def tagged(kind, **properties):
 # Each has a schema, texts that pass, and texts that the mask stops. None needs a final check.
 # fmt: off
 EXACT = {
-    "only declared keys": (props(a=INT, b=INT), '{} {"a":1} {"b":1} {"a":1,"b":2}', '{"c":1} {"b":1,"a":2} {"a":1,} {,}'),
+    "only declared keys": (props(a=INT, b=INT), '{} {"a":1} {"b":1} {"a":1,"b":2}', '{"c":1} {"a":1,} {,}'),
     "no keys declared": (props(), "{}", '{"a":1}'),
     "properties suggest an object": ({"properties": {"a": INT}}, '{"a":1}', '1 "a" []'),
     "items suggest an array": ({"items": INT}, "[1]", "1 {}"),

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 
@@ -39,18 +40,19 @@ ANY = LOOSE | {"ca", "bca", "cab", "cba"}
 @pytest.mark.parametrize(
     ("schema", "settings", "wanted"),
     [
-        (ABC, {}, DECLARED),
+        (ABC, {}, LOOSE),
+        (ABC, {"engine": "xgrammar"}, DECLARED),
         (stating(ABC, key_order="loose"), {}, LOOSE),
         (stating(ABC, key_order="any"), {}, ANY),
-        (ABC, {"key_order": "loose"}, LOOSE),
+        (ABC, {"key_order": "declared"}, DECLARED),
         (stating(ABC, key_order="declared"), {"key_order": "any"}, DECLARED),
         (marked(ABC, tool=True), {}, LOOSE),
         (marked(ABC, tool=True), {"tool_key_order": "declared"}, DECLARED),
         (marked(stating(ABC, key_order="any"), tool=True), {}, ANY),
-        (stating(ABC, undeclared_keys=True), {}, DECLARED | {"acx", "abcx"}),
-        (ABC, {"undeclared_keys": True}, DECLARED | {"acx", "abcx"}),
-        (marked(ABC, undeclared_keys=False), {"undeclared_keys": True}, DECLARED),
-        (stating(ABC | {"additionalProperties": False}, undeclared_keys=True), {}, DECLARED),
+        (stating(ABC, undeclared_keys=True), {"key_order": "declared"}, DECLARED | {"acx", "abcx"}),
+        (ABC, {"undeclared_keys": True, "key_order": "declared"}, DECLARED | {"acx", "abcx"}),
+        (marked(ABC, undeclared_keys=False), {"undeclared_keys": True}, LOOSE),
+        (stating(ABC | {"additionalProperties": False}, undeclared_keys=True), {}, LOOSE),
         (
             stating(ABC | {"maxProperties": 3}, key_order="loose", undeclared_keys=True),
             {},
@@ -155,3 +157,37 @@ def test_a_bad_option_is_refused(options, message):
         reading_of(INT | {"x-grammar-guard": options})
     assert caught.value.cause is Cause.INVALID_CONSTRAINT
     assert caught.value.detail.startswith("x-grammar-guard at the root")
+
+
+@pytest.mark.parametrize("keyword", ["x_grammar_guard", "X-Grammar-Guard", "xGrammarGuard"])
+def test_a_misspelt_keyword_is_refused_but_may_name_a_property(keyword):
+    with pytest.raises(GuardError, match=r"at /items has to be spelt x-grammar-guard"):
+        reading_of({"items": {keyword: {}}})
+    assert allowed(Served(reading_of({"properties": {keyword: INT}})), f'{{"{keyword}":1}}')
+
+
+@pytest.mark.parametrize("beside", ["$ref", "allOf", "anyOf"])
+def test_nullable_beside_other_schemas(beside):
+    link = {"$ref": "#/$defs/n"}
+    inner = (link if beside == "$ref" else {beside: [link]}) | {"nullable": True}
+    served = Served(reading_of({"items": inner, "$defs": {"n": INT}}))
+    assert allowed(served, "[null, 1]", '["a"]') == ["[null, 1]"]
+
+
+@pytest.mark.parametrize("grammar", [("regex", 'a+"'), ("lark", 'start: "a" start | "a\\""')])
+def test_a_strings_grammar_holds_at_any_depth(grammar):
+    string = {
+        "type": "string",
+        "x-grammar": dict(zip(("syntax", "definition"), grammar, strict=True)),
+    }
+    nested = {"items": {"additionalProperties": {"anyOf": [string, INT]}}}
+    served = Served(reading_of(nested, mask_only=True))
+    assert allowed(served, '[{"k": "aa\\""}]', '[{"k": "b"}]') == ['[{"k": "aa\\""}]']
+    negated = Served(reading_of({"type": "string", "not": string}))
+    assert allowed(negated, '"aa\\""', '"b"') == ['"b"']
+
+
+def test_a_long_list_of_choices_is_served():
+    choices = [f"item ({number}) | of many." if number else "" for number in range(50_000)]
+    served = Served(reading_of(f"(?:{'|'.join(map(re.escape, choices))})", "regex"))
+    assert allowed(served, "", choices[-1], choices[1][:-1]) == ["", choices[-1]]

@@ -228,6 +228,7 @@ def test_a_string_follows_its_grammar_inside_the_styles_quoting(style):
 def test_other_rules_beside_a_strings_grammar_are_checked_at_the_end():
     string = {"type": "string", "x-grammar": {"syntax": "regex", "definition": "a+"}}
     assert call(styled(obj(input=string), "json")).check is None
+    string["x-grammar"] = {"syntax": "lark", "definition": 'start: "a" start?'}
     served = Served(call(styled(string | {"maxLength": 2}, "glm_xml")))
     assert [served.verdict(f"<f>{text}</f>") for text in ("aa", "aaa")] == ["ok", "failed"]
 

@@ -18,6 +18,7 @@ from grammar_guard_kernel import (
     supports,
 )
 from grammar_guard_kernel.cpu import cpu_kernels
+from grammar_guard_kernel.measures import Measures
 from grammar_guard_kernel.reference import TorchKernel
 
 INF, NAN = math.inf, math.nan
@@ -322,3 +323,25 @@ def test_each_device_names_its_kernel():
     assert (supports("meta"), kernel_name(torch.device("meta"))) == (False, "torch")
     # A meta tensor has no values, so this also shows that the fallback never waits for them.
     assert screen_logits(torch.ones(2, 3, device="meta")).shape == (2,)
+
+
+@pytest.mark.parametrize("width", [1, 33, 1000, 8209])
+def test_measures_are_of_the_logits_before_the_mask(device, width):
+    torch.manual_seed(width)
+    before = torch.randn(5, width, device=device) * 4 + torch.linspace(0, 9, width, device=device)
+    allowed = torch.rand(5, width, device=device) < 0.3
+    allowed[:, -1], allowed[3], before[4, 0] = True, True, NAN
+    numbers = torch.arange(5, dtype=torch.int32, device=device)
+    slots = torch.tensor([2, -1, 0, 1, 3], dtype=torch.int32, device=device)
+    measures = Measures(slots, before.new_zeros(5, 4), before.new_zeros(4, width))
+    logits, pool = before.clone(), pack(allowed.cpu()).to(device)
+    status = ops.mask_and_measure(logits, pool, numbers, None, measures)
+    assert status.tolist() == [0, 0, 0, 0, NOT_FINITE]
+    assert torch.equal(logits[:4], before.masked_fill(~allowed, -INF)[:4])
+
+    rows = torch.tensor([0, 2, 3], device=device)
+    shares = before[rows].double().softmax(dim=1)
+    is_overruled = ~allowed[rows, shares.argmax(dim=1)]
+    wanted = shares[:, -1].log(), (shares * allowed[rows]).sum(dim=1), is_overruled.double()
+    found = measures.of_tokens(rows, torch.full_like(rows, width - 1))
+    torch.testing.assert_close(found, torch.stack(wanted, dim=1).float(), rtol=1e-4, atol=1e-4)

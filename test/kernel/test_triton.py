@@ -16,6 +16,7 @@ from triton.compiler import ASTSource, make_backend  # noqa: E402
 from triton.runtime.jit import create_function_from_signature  # noqa: E402
 
 from grammar_guard_kernel import gpu, ops  # noqa: E402
+from grammar_guard_kernel.measures import Measures  # noqa: E402
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -50,7 +51,7 @@ def launches(monkeypatch):
 def test_nothing_is_compiled_after_warming(launches, vocab_size):
     ops.warm("cpu", vocab_size)
     warmed = set(launches)
-    assert len(warmed) <= 12
+    assert len(warmed) <= 14
     sizes = [1, 3, 16]
     for dtype, height, masks, padding, offset in product(DTYPES, sizes, sizes, [0, 5], [0, 1]):
         logits = torch.zeros(height + 1, vocab_size + padding, dtype=dtype)
@@ -70,7 +71,9 @@ def test_compiles_to_vector_accesses(launches, arch, dtype):
     ops.apply_token_bitmask(logits, bitmask, rows if arch == 90 else None)
     ops.mask_and_screen(logits, bitmask, rows)
     ops.screen_logits(logits)
-    assert len(launches) == 3
+    measures = Measures(rows, torch.zeros(2, 4), torch.zeros(2, 4096))
+    ops.mask_and_measure(logits, bitmask, rows, None, measures)
+    assert len(launches) == 3 + (dtype == torch.float32)
     for source, options in launches.values():
         compiled = triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
         assert compiled.asm["cubin"]

@@ -40,7 +40,7 @@ def by_llguidance(rule):
     ],
 )
 def test_the_setting_gives_xgrammar_all_that_it_can_express(engines, kind, value, engine):
-    reading = reading_of(value, kind)
+    reading = reading_of(value, kind, engine="xgrammar")
     assert engines.plan(reading).engine == "automaton"
     assert Engines(BYTES, Settings(engine="xgrammar")).plan(reading).engine == engine
 

@@ -41,6 +41,11 @@ BEYOND_XGRAMMAR = [
     ("json_schema", OPEN, '{"nick": "x", "names": 1, "na": {}, "name": "Bo"}'),
     ("json_schema", STRING | {"pattern": r"^\w+@\w+\.com$", "maxLength": 14}, '"joe@shops.com"'),
     ("regex", r"(\w+\s?){3}", "one two é"),
+    (
+        "json_schema",
+        STRING | {"x-grammar-guard": {"excludes": ["refund", "é!"]}},
+        '"a ref\\u0075n é"',
+    ),
 ]
 
 
@@ -67,7 +72,7 @@ def encode(name, text):
 @pytest.mark.parametrize("name", ["llama3", "smollm2"])
 @pytest.mark.parametrize("kind, constraint, text", FOR_XGRAMMAR)
 def test_masks_equal_xgrammars_bit_for_bit(name, kind, constraint, text):
-    reading, tokens = reading_of(constraint, kind), encode(name, text)
+    reading, tokens = reading_of(constraint, kind, engine="xgrammar"), encode(name, text)
     oracle = engines(name, engine="xgrammar")
     assert oracle.plan(reading).engine == "xgrammar"
     walks = (masks_along(each, reading, tokens) for each in (engines(name), oracle))

@@ -11,6 +11,7 @@ from grammar_guard.constraints.ir import (
     Members,
     Ref,
     Repeat,
+    Scanned,
     Seq,
     Text,
     Unique,
@@ -68,6 +69,9 @@ def _ends(grammar, text, open_ended):
             case Both(items):
                 each = (set.intersection(*(after(i, {start}) for i in items)) for start in starts)
                 return set().union(*each)
+            case Scanned(excluded):
+                spans = ((start, end) for start in starts for end in range(start, len(text) + 1))
+                return {end for at, end in spans if not any(w in text[at:end] for w in excluded)}
             case Ref(rule):
                 return set().union(*(call(rule, start) for start in starts))
 

@@ -28,6 +28,7 @@ class Received:
     """`stop` for any normal finish, `length`, or None after an error."""
     error: str = ""
     status: int = 200
+    report: dict | None = None
     items: list = field(default_factory=list)
     """On `/v1/responses`, the calls as they were sent."""
 
@@ -68,7 +69,9 @@ def ask_case(server, case, stream):
 
 
 def ask(server, writes, body, path=CHAT, stream=False):
-    messages = [{"role": "user", "content": script(writes)}, *body.get("messages", ())]
+    hidden = script(writes).replace(" ", "\\u0020")  # So that the script cannot be quoted.
+    content = hidden if '"quote": true' in json.dumps(body) else script(writes)
+    messages = [{"role": "user", "content": content}, *body.get("messages", ())]
     if path == RESPONSES:
         model = requests.get(f"{server.url}/v1/models", timeout=60).json()["data"][0]["id"]
         usual = {"model": model, "temperature": 0, "max_output_tokens": _TOKENS}
@@ -96,6 +99,8 @@ def read_events(path, events):
             received.error, received.finish = json.dumps(error), None
             break
         read(received, event)
+        for holder in (event, event.get("response") or {}, *event.get("choices", ())):
+            received.report = holder.get("grammar_guard", received.report)
     return received
 
 

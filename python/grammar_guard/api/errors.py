@@ -1,23 +1,22 @@
-"""Gives every route's errors a `cause` field, and tells the client whether to try again."""
+"""Finds the cause of a request's error, for `outgoing.py` and for the caller of an `Engine`."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import functools
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any
 
 from fastapi import HTTPException
-from starlette.datastructures import MutableHeaders
-from starlette.types import Message, Receive, Scope, Send
+from sglang.srt.runtime_context import get_observability
 
 from grammar_guard.api import turn
 from grammar_guard.errors import Cause
 from grammar_guard.hooks import hook
+from grammar_guard.metrics import Metrics
 
 _CAUSE = re.compile(rf"\[({'|'.join(cause.value for cause in Cause)})[] ]")
-_DATA = b"data: "
 
 
 def cause_in(message: Any) -> Cause | None:
@@ -26,57 +25,9 @@ def cause_in(message: Any) -> Cause | None:
     return Cause(found[1]) if found else None
 
 
-@hook("sglang.srt.entrypoints.http_server.ORJSONRoute.handle")
-async def handle(
-    original: Callable[..., Awaitable[None]], route: Any, scope: Scope, receive: Receive, send: Send
-) -> None:
-    """Wraps a route as an ASGI application, so that it sees what the client is sent."""
-    this = turn.begin()
-    failing: Message | None = None  # An error's headers, which wait for its body.
-
-    async def send_with_cause(message: Message) -> None:
-        nonlocal failing
-        if this.cause is None:
-            pass
-        elif message.get("status", 200) >= 400:
-            failing = message
-            return
-        elif failing is not None:
-            if not message.get("more_body"):
-                message["body"] = _explained(message["body"], this.cause)
-                headers = MutableHeaders(scope=failing)
-                headers["content-length"] = str(len(message["body"]))
-                headers["x-should-retry"] = json.dumps(
-                    this.cause.is_worth_retrying(this.same_tokens)
-                )
-            await send(failing)
-            failing = None
-        elif message.get("more_body"):
-            message["body"] = b"\n".join(
-                _DATA + _explained(line[len(_DATA) :], this.cause)
-                if line.startswith(_DATA)
-                else line
-                for line in message["body"].split(b"\n")
-            )
-        await send(message)
-
-    await original(route, scope, receive, send_with_cause)
-
-
-def _explained(body: bytes, cause: Cause) -> bytes:
-    """Adds the cause to an error response, or to a stream's event if that is an error."""
-    try:
-        whole = json.loads(body)
-        places = whole.get("error"), whole.get("response", {}).get("error"), whole
-    except (ValueError, AttributeError):
-        return body
-    for error in places:
-        if isinstance(error, dict) and (
-            isinstance(error.get("message"), str) or isinstance(error.get("error"), str)
-        ):
-            error["cause"] = cause.value
-            return json.dumps(whole).encode()
-    return body
+@functools.cache
+def http_metrics() -> Metrics:
+    return Metrics(enabled=get_observability().enable_metrics)
 
 
 @hook("sglang.srt.managers.tokenizer_manager.TokenizerManager._handle_abort_finish_reason")

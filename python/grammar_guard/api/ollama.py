@@ -23,7 +23,7 @@ from grammar_guard.hooks import hook
 class _ConstrainedManager:
     """The tokenizer manager, as the handler of one request sees it."""
 
-    def __init__(self, manager: Any, field: Field) -> None:
+    def __init__(self, manager: Any, field: Field | None) -> None:
         self._manager, self._field = manager, field
         self.done_reason = "stop"
 
@@ -31,7 +31,8 @@ class _ConstrainedManager:
         return getattr(self._manager, name)
 
     async def generate_request(self, request: Any, raw_request: Any) -> AsyncIterator[Any]:
-        request.sampling_params[self._field.kind] = self._field.text
+        if self._field is not None:
+            request.sampling_params[self._field.kind] = self._field.text
         are_deltas, text = request.stream and self._manager.incremental_streaming_output, ""
         async for out in self._manager.generate_request(request, raw_request):
             text = text + out["text"] if are_deltas else out["text"]
@@ -57,7 +58,7 @@ async def handle(
     except GuardError as error:
         turn.current().cause = error.cause
         return JSONResponse({"error": error.detail}, 400)
-    if field is None:
+    if field is None and turn.current().options is None and turn.current().bad_words is None:
         return await original(serving, request, raw_request)
     serving = copy.copy(serving)
     manager = serving.tokenizer_manager = _ConstrainedManager(serving.tokenizer_manager, field)

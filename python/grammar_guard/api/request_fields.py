@@ -10,6 +10,7 @@ from typing import Any
 
 from grammar_guard.api import turn
 from grammar_guard.constraints.forms import Kind
+from grammar_guard.constraints.options import KEYWORD, check_spelling
 from grammar_guard.errors import Cause, GuardError
 
 # Each field's path in the body, and the form of its value.
@@ -58,11 +59,16 @@ async def read(
     """The request's constraint, unless SGLang reads it as it is. Raises `GuardError`.
 
     `known` are the fields that SGLang reads on this route, and `extra` those of this route alone.
-    vLLM's switches are noted in the turn.
+    The request's options and vLLM's switches are noted in the turn.
     """
     forms = _FIELDS | (extra or {})
     paths = {path.partition(".")[0] for path in (*forms, *_SWITCHES, *_UNSUPPORTED)}
-    if raw_request is None or paths.isdisjoint(await raw_request.json()):
+    if raw_request is None:
+        return None
+    this, body = turn.current(), await raw_request.json()
+    check_spelling(body, "the top of the request")
+    this.options, this.bad_words = body.get(KEYWORD), body.get("bad_words")
+    if paths.isdisjoint(body):
         return None
     try:
         # Again, since SGLang edits what it has parsed, and reads a long integer as a float.
@@ -70,7 +76,7 @@ async def read(
     except (ValueError, RecursionError):
         raise _invalid("The request is nested too deeply, or holds too long a number.") from None
     _check_options(body)
-    turn.current().schema_defaults |= dict.fromkeys(_options_turned_off(body), False)
+    this.schema_defaults |= dict.fromkeys(_options_turned_off(body), False)
 
     given = {name: value for name in forms if _is_set(name, value := _at(body, name))}
     if len(given) > 1 and not given.keys() <= set(known):

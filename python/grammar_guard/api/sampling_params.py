@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, get_args
 
 from sglang.srt.runtime_context import get_serving
 
 from grammar_guard.api import errors, turn
+from grammar_guard.api.turn import Turn, settings
+from grammar_guard.constraints.build import SURROGATE
 from grammar_guard.constraints.forms import Kind
-from grammar_guard.constraints.options import marked, marked_tag
-from grammar_guard.errors import Cause, GuardError
+from grammar_guard.constraints.options import (
+    KEYWORD,
+    PHRASES,
+    check_spelling,
+    marked,
+    marked_tag,
+    stated_options,
+)
+from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.hooks import hook
+from grammar_guard.request.opening import BAD_WORDS
 
 _KINDS = get_args(Kind)
 _GREEDY = 1e-6  # SGLang's own threshold for a temperature.
@@ -33,14 +43,64 @@ def normalize(original: Callable[..., None], request: Any) -> None:
             raise
 
 
+@hook("sglang.srt.entrypoints.http_server.ORJSONRequest.json")
+async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) -> Any:
+    """`/generate` refuses `bad_words` among the sampling parameters, before they get here."""
+    body = await original(http_request)
+    given = body.get("sampling_params") if isinstance(body, dict) else None
+    for params in given if isinstance(given, list) else [given]:
+        if not isinstance(params, dict) or "bad_words" not in params:
+            continue
+        if isinstance(custom := params.get("custom_params") or {}, dict):
+            params["custom_params"] = custom | {BAD_WORDS: params.pop("bad_words")}
+    return body
+
+
 def _normalized(params: dict[str, Any]) -> dict[str, Any]:
     """Leaves the caller's own dict as it is."""
+    this = turn.current()
     given = [kind for kind in _KINDS if params.get(kind) is not None]
+    try:
+        params, defaults = _with_options(params, this)
+    except GuardError as error:
+        raise errors.with_cause(ValueError(error.message()), error.cause) from None
     if not given:
         return params
-    this = turn.current()
     this.same_tokens |= _repeats_itself((get_serving().preferred_sampling_params or {}) | params)
-    return params | {kind: _text(kind, params[kind], this.schema_defaults) for kind in given}
+    return params | {kind: _text(kind, params[kind], defaults) for kind in given}
+
+
+def _with_options(params: dict[str, Any], this: Turn) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Puts the request's options and bad words in `custom_params`.
+
+    `quote` and `excludes` go into its schemas, so they are returned with the other defaults for
+    those. Without a schema, `excludes` are bad words.
+    """
+    custom = params.get("custom_params") or {}
+    if not isinstance(custom, dict):
+        return params, this.schema_defaults  # SGLang refuses it.
+    check_spelling(custom, "custom_params")
+    options = custom.get(KEYWORD) if this.options is None else this.options
+    words = params.get("bad_words", custom.get(BAD_WORDS, this.bad_words))
+    if options is None and words is None and "bad_words" not in params:
+        return params, this.schema_defaults
+    stated_options({KEYWORD: options}, "the top of the request")
+    wanted, is_valid = PHRASES
+    if words is not None and not is_valid(words):
+        raise GuardError(Cause.INVALID_CONSTRAINT, f"bad_words must be {wanted}")
+    options, words = dict(options or {}), list(words or ())
+    for_strings = {name: v for name in ("quote", "excludes") if (v := options.pop(name, None))}
+    if not (params.get("json_schema") or 'schema"' in str(params.get("structural_tag"))):
+        if for_strings.get("quote"):
+            raise GuardError(Cause.INVALID_CONSTRAINT, "quote needs a JSON schema, or tools")
+        words += for_strings.get("excludes", ())
+    if sum(map(len, words)) > (most := settings().max_constraint_bytes):
+        raise over_limit("bad_words is too long", "max_constraint_bytes", most)
+    if any(map(SURROGATE.search, words)):
+        raise GuardError(Cause.INVALID_CONSTRAINT, "bad_words has a lone surrogate")
+    custom = custom | {KEYWORD: options, BAD_WORDS: list(dict.fromkeys(words))}
+    params = {name: value for name, value in params.items() if name != "bad_words"}
+    return params | {"custom_params": custom}, this.schema_defaults | for_strings
 
 
 def _repeats_itself(params: dict[str, Any]) -> bool:

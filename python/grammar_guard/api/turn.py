@@ -5,10 +5,11 @@ SGLang passes little between those places, so the turn is in a context variable.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.reasoning_parser import ReasoningParser
@@ -17,15 +18,18 @@ from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.syntax import SYNTAXES
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.request.hints import Hints
-
-if TYPE_CHECKING:
-    from grammar_guard.api.reply import Reply
+from grammar_guard.settings import Settings
 
 
 @dataclass(eq=False)
 class Turn:
     schema_defaults: dict[str, Any] = field(default_factory=dict)
     """What the request's other fields say of each of its schemas, as `options.marked` takes it."""
+    options: Any = None
+    bad_words: Any = None
+    """The body's fields `x-grammar-guard` and `bad_words`, as they were sent."""
+    reports: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By choice, once it has finished."""
     same_tokens: bool = False
     """Whether it is greedy or seeded, so that another try would give the same reply."""
     cause: Cause | None = None
@@ -50,8 +54,8 @@ class Turn:
 
     thinks: bool = False
     """Whether the scheduler waits for the thinking to end before it starts the grammar."""
-    replies: dict[int, Reply] = field(default_factory=dict)
-    """By choice, where the guard reads them."""
+    replies: dict[int, Any] = field(default_factory=dict)
+    """By choice: a `Reply`, or a `Reading` where SGLang reads it."""
     latest: int = 0
     """The choice whose message the route was given last."""
 
@@ -89,6 +93,8 @@ class Turn:
             tool_call_parser_active=self.contract is not None,
         )
 
+
+settings = functools.cache(Settings.from_env)
 
 _CURRENT: ContextVar[Turn | None] = ContextVar("grammar_guard_turn", default=None)
 

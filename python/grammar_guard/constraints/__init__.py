@@ -11,6 +11,7 @@ from grammar_guard.constraints.build import SURROGATE
 from grammar_guard.constraints.forms import Constraint, JsonStyle, Reading
 from grammar_guard.constraints.ir import Grammar
 from grammar_guard.constraints.limits import max_node_depth, too_deep
+from grammar_guard.constraints.options import UNSTATED
 from grammar_guard.constraints.places import line_and_column
 from grammar_guard.constraints.prune import prune
 from grammar_guard.errors import Cause, GuardError, over_limit
@@ -27,7 +28,11 @@ def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Readin
 
     A `Grammar` in the result is free of dead ends and of unused rules.
     """
-    text = _checked_text(constraint.text, settings)
+    text, options = _checked_text(constraint.text, settings), constraint.options
+    if options != UNSTATED:
+        settings = options.as_defaults(settings)
+        if options.max_whitespace is not None:
+            style = replace(style, max_whitespace=options.max_whitespace)
     try:
         with _room_to_recurse(settings):
             reading = _dispatch(replace(constraint, text=text), style, settings)
@@ -35,14 +40,19 @@ def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Readin
                 reading = replace(reading, form=prune(reading.form, settings))
     except RecursionError:
         raise too_deep(settings) from None
-    if reading.deferred and (settings.mask_only or any(o.mask_only for o in reading.stated)):
+    is_mask_only = any(each.mask_only for each in (options, *reading.stated))
+    if reading.deferred and (settings.mask_only or is_mask_only):
         rules = "; ".join(reading.deferred[:SHOWN_RULES])
         if len(reading.deferred) > SHOWN_RULES:
             rules += f"; and {len(reading.deferred) - SHOWN_RULES} more"
         switch = "GRAMMAR_GUARD_MASK_ONLY" if settings.mask_only else "mask_only"
         raise GuardError(Cause.UNSUPPORTED, f"{switch} is on, and no mask can enforce: {rules}")
-    closing = [o.close_in_budget for o in reading.stated if o.close_in_budget is not None]
-    return replace(reading, close_in_budget=any(closing) if closing else settings.close_in_budget)
+
+    def is_on(name: str) -> bool:
+        stated = {getattr(each, name) for each in reading.stated} - {None}
+        return any(stated) if stated else getattr(settings, name)
+
+    return replace(reading, close_in_budget=is_on("close_in_budget"), report=is_on("report"))
 
 
 def _checked_text(text: str, settings: Settings) -> str:

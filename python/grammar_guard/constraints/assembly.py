@@ -7,30 +7,24 @@ the final check.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from grammar_guard.constraints import free_text, walk
-from grammar_guard.constraints.build import ANY_CHAR, all_of, capped, repeat, seq
+from grammar_guard.constraints import free_text
+from grammar_guard.constraints.build import ANY_CHAR, all_of, capped, repeat
 from grammar_guard.constraints.capped import for_xgrammar
 from grammar_guard.constraints.dead_rules import Origin, require_a_match
 from grammar_guard.constraints.forms import JsonStyle, Reading
 from grammar_guard.constraints.free_text import Markers
-from grammar_guard.constraints.ir import Capped, Grammar, Node, Ref, Token, Unique
+from grammar_guard.constraints.ir import Grammar, Node, Ref, Token
 from grammar_guard.constraints.limits import too_large
 from grammar_guard.constraints.options import Options
-from grammar_guard.constraints.prune import prune
 from grammar_guard.constraints.schema.check import Checker
 from grammar_guard.constraints.schema.document import Document
 from grammar_guard.constraints.schema.layout import longest_whitespace
 from grammar_guard.constraints.schema.rules import Rules
 from grammar_guard.constraints.styles.embedded import Embedded
 from grammar_guard.constraints.styles.write import write
-from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
-
-Languages = Mapping[str | None, Callable[["Assembly"], Node]]
-"""What assembles the text of a string, by key of a schema's root object. None is the root."""
 
 
 class Assembly(ABC):
@@ -51,7 +45,7 @@ class Assembly(ABC):
         return node
 
     @abstractmethod
-    def schema(self, embedded: Embedded, languages: Languages) -> Node: ...
+    def schema(self, embedded: Embedded) -> Node: ...
 
     @abstractmethod
     def part(self, reading: Reading, place: str) -> Node:
@@ -94,7 +88,7 @@ class MaskAssembly(Assembly):
         if self.origins:
             require_a_match(grammar, self.origins)
         if self.needs_xgrammar:
-            grammar, dropped = for_xgrammar(grammar)
+            grammar, dropped = for_xgrammar(grammar, self.settings)
             self.deferred.update(dict.fromkeys(dropped))
         if self.deferred:
             for document, overruled in self._documents:
@@ -108,12 +102,11 @@ class MaskAssembly(Assembly):
             literals=tuple(self.literals),
         )
 
-    def schema(self, embedded: Embedded, languages: Languages) -> Node:
+    def schema(self, embedded: Embedded) -> Node:
         # Tags repeat a tool's schema for each way of calling it; it is read once.
         if (key := repr(replace(embedded, pointer=""))) not in self._schemas:
             document, writer = embedded.open(self._json_style, self.settings)
-            grammars = {name: self.language(each) for name, each in languages.items()}
-            self._schemas[key] = self._include(write(embedded, document, writer, grammars))
+            self._schemas[key] = self._include(write(embedded, document, writer))
             self.deferred.update(writer.deferred)
             self._stated.update(dict.fromkeys(document.stated))
             self._documents.append((document, frozenset(writer.patterns.overruled)))
@@ -145,25 +138,6 @@ class MaskAssembly(Assembly):
 
     def spellings(self, token: Token) -> Markers:
         return token.names
-
-    def language(self, assemble: Callable[[Assembly], Node]) -> Grammar:
-        """The grammar of a string's text, which is yet to be quoted."""
-        inner = MaskAssembly(self._json_style, self.settings)
-        inner.reading(assemble(inner))
-
-        def quotable(node: Node) -> Node:
-            if isinstance(node, Token | Capped):
-                detail = "the grammar of a string cannot name a token or count tokens"
-                raise GuardError(Cause.UNSUPPORTED, detail)
-            if isinstance(node, Unique):
-                # No mask can compare values that are written inside a string.
-                self.deferred["distinct items or keys in the grammar of a string"] = None
-                return seq(node.value, node.rest)
-            return node
-
-        self.deferred.update(inner.deferred)
-        self._stated.update(inner._stated)
-        return prune(Grammar(tuple(walk.transform(rule, quotable) for rule in inner.rules.bodies)))
 
     def _include(self, grammar: Grammar) -> Ref:
         if len(self.rules.bodies) + len(grammar.rules) > self.settings.max_grammar_nodes:

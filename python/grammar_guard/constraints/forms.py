@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from grammar_guard.constraints.ir import Grammar
-from grammar_guard.constraints.options import Options
+from grammar_guard.constraints.options import UNSTATED, Options
 
 Kind = Literal["json_schema", "regex", "ebnf", "structural_tag"]
 
@@ -16,6 +16,8 @@ Kind = Literal["json_schema", "regex", "ebnf", "structural_tag"]
 class Constraint:
     kind: Kind
     text: str
+    options: Options = UNSTATED
+    """Those of the whole request."""
 
     @property
     def digest(self) -> str:
@@ -57,7 +59,8 @@ class Reading:
     stated: tuple[Options, ...] = ()
     """The options that its schemas state."""
     close_in_budget: bool = False
-    """`read` derives it from `stated` and the server's setting."""
+    report: bool = False
+    """`read` derives these two from `stated` and the server's settings."""
     needs_xgrammar: bool = False
     """Whether its grammar caps the characters of a recursive rule, and is fitted to xgrammar."""
     allows_controls: bool = False

@@ -77,6 +77,23 @@ class Token:
     negated: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Scanned:
+    """Text whose rules would take too many nodes. The automaton follows it through an index."""
+
+    excluded: frozenset[str] = frozenset()
+    """Phrases that it does not hold."""
+    quotes: bool = False
+    """Whether it is a stretch of the request's prompt. It is then in no `Both` or `Unique`."""
+    low: int = 0
+    high: int | None = None
+    """Bounds on its characters."""
+    chunks: tuple[str, ...] = ()
+    """If there are any, it is an unbroken run of them, and has none of the rules above."""
+    is_json: bool = False
+    """Whether it is written as the content of a JSON string, with any escapes."""
+
+
 Role = Literal["ordered", "skippable", "required", "optional", "repeated", "trailing"]
 """How often an item of `Members` comes, and where.
 
@@ -129,7 +146,7 @@ class Capped(Compound):
     characters: int | None
 
 
-Node = Text | Chars | Token | Seq | Alt | Repeat | Ref | Both | Members | Unique | Capped
+Node = Text | Chars | Token | Scanned | Seq | Alt | Repeat | Ref | Both | Members | Unique | Capped
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,13 +5,14 @@ Both are part of the schema's text, so a compiled schema is cached under its tex
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
 from typing import Any, get_args
 
 from grammar_guard.constraints.build import MAX_COUNT
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
-from grammar_guard.settings import KeyOrder
+from grammar_guard.settings import KeyOrder, Settings
 
 KEYWORD = "x-grammar-guard"
 MARK = "x-grammar-guard-request"
@@ -27,6 +28,9 @@ class Options:
     max_whitespace: int | None = None
     mask_only: bool | None = None
     close_in_budget: bool | None = None
+    report: bool | None = None
+    quote: bool | None = None
+    excludes: frozenset[str] = frozenset()
 
     # These can be set only under `MARK`.
     tool: bool | None = None
@@ -38,14 +42,27 @@ class Options:
     """In such a call, what replaces the style's `framed`."""
 
     def over(self, outer: Options) -> Options:
-        pairs = ((getattr(self, each.name), getattr(outer, each.name)) for each in fields(self))
-        values: list[Any] = [theirs if ours is None else ours for ours, theirs in pairs]
-        return Options(*values)
+        """The excluded phrases of both hold."""
+        ours = {each.name: getattr(self, each.name) for each in fields(self)}
+        both = (self.excludes, outer.excludes)
+        ours["excludes"] = both[0] | both[1] if all(both) else both[0] or both[1]
+        return replace(outer, **{name: value for name, value in ours.items() if value is not None})
+
+    def as_defaults(self, settings: Settings) -> Settings:
+        """For a whole request's options. `quote` and `excludes` are not settings."""
+        names = ("key_order", "undeclared_keys", "max_whitespace", "close_in_budget", "report")
+        stated = {name: value for name in names if (value := getattr(self, name)) is not None}
+        stated |= {"tool_key_order": self.key_order} if self.key_order else {}
+        return replace(settings, **stated)
 
 
 UNSTATED = Options()
 
 _SWITCH = ("true or false", lambda value: isinstance(value, bool))
+PHRASES = (
+    "a list of strings that are not empty",
+    lambda value: isinstance(value, list) and all(isinstance(v, str) and v for v in value),
+)
 _VALUES = {
     "key_order": (f"one of {', '.join(get_args(KeyOrder))}", get_args(KeyOrder).__contains__),
     "undeclared_keys": _SWITCH,
@@ -55,13 +72,16 @@ _VALUES = {
     ),
     "mask_only": _SWITCH,
     "close_in_budget": _SWITCH,
+    "report": _SWITCH,
+    "quote": _SWITCH,
+    "excludes": PHRASES,
 }
 _MARK_VALUES = dict.fromkeys(("tool", "any_whitespace", "undeclared_keys", "framed"), _SWITCH)
 _MARK_VALUES["call_end"] = (
     "a short text",
     lambda value: isinstance(value, str) and 0 < len(value) < 65,
 )
-_MARK_VALUES["key_order"] = _VALUES["key_order"]
+_MARK_VALUES |= {name: _VALUES[name] for name in ("key_order", "quote", "excludes")}
 
 
 def stated_options(schema: Any, place: str) -> Options:
@@ -85,10 +105,20 @@ def _parsed(schema: dict[str, Any], keyword: str, known: dict[str, Any], place: 
         wanted, is_valid = known[name]
         if value is not None and not is_valid(value):
             raise refusal(f": {name} must be {wanted}")
-    return Options(**given)
+    values: dict[str, Any] = given | {"excludes": frozenset(given.get("excludes") or ())}
+    return Options(**values)
 
 
-def marked(schema: Any, **defaults: bool | str) -> Any:
+def check_spelling(names: Iterable[Any], place: str) -> None:
+    """An unknown keyword means nothing, so a misspelt one would lose its options in silence."""
+    for name in names:
+        is_near = isinstance(name, str) and name[:1] in "xX" and name != KEYWORD
+        if is_near and name.lower().replace("-", "").replace("_", "") == "xgrammarguard":
+            detail = f'"{excerpt(name)}" at {place} has to be spelt {KEYWORD}'
+            raise GuardError(Cause.INVALID_CONSTRAINT, detail)
+
+
+def marked(schema: Any, **defaults: Any) -> Any:
     """A copy of the schema with defaults for the options in `_MARK_VALUES`.
 
     What is not a schema is returned as it is, for the reader to refuse.
@@ -100,7 +130,7 @@ def marked(schema: Any, **defaults: bool | str) -> Any:
     return schema | {MARK: (earlier if isinstance(earlier, dict) else {}) | defaults}
 
 
-def marked_tag(tag: Any, **defaults: bool) -> Any:
+def marked_tag(tag: Any, **defaults: Any) -> Any:
     """A copy of a structural tag, of the present or the legacy form, with each schema `marked`."""
     if isinstance(tag, list):
         return [marked_tag(each, **defaults) for each in tag]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from grammar_guard import limits
 from grammar_guard.constraints import walk
-from grammar_guard.constraints.assembly import Assembly, Languages, MaskAssembly
+from grammar_guard.constraints.assembly import Assembly, MaskAssembly
 from grammar_guard.constraints.build import ANY_CHAR, MAX_COUNT, repeat
 from grammar_guard.constraints.forms import FinalCheck, JsonStyle, Reading
 from grammar_guard.constraints.free_text import Markers, first_end
@@ -75,31 +75,10 @@ def with_vocabulary(check: FinalCheck | None, pieces: Sequence[bytes]) -> FinalC
     return replace(check, token_ids=ids, spellings=spellings)
 
 
-def value_reader(embedded: Embedded, languages: Languages, settings: Settings) -> ValueReader:
-    def check_of(assemble: Callable[[Assembly], Node]) -> FinalCheck:
-        parser = _Parser(assemble, settings, {})
-
-        @cache
-        def is_exact() -> bool:
-            assembly = MaskAssembly(JsonStyle(), settings)
-            assembly.language(assemble)
-            return not assembly.deferred
-
-        def check(reply: str) -> None:
-            # A JSON string has one reading, so the parse only repeats what the masks enforced.
-            is_long = embedded.style is None and len(reply) > limits.REPARSED_STRING
-            if not (is_long and is_exact()):
-                parser.parse(reply)
-
-        return check
-
-    return ValueReader(embedded, settings, {key: check_of(each) for key, each in languages.items()})
-
-
 @lru_cache(maxsize=16)
-def _parser(check: ParseCheck) -> _Parser:
+def _parser(check: ParseCheck) -> Parser:
     spellings = dict(zip(check.token_ids, check.spellings, strict=False))
-    return _Parser(partial(check.assemble, check.text), check.settings, spellings)
+    return Parser(partial(check.assemble, check.text), check.settings, spellings)
 
 
 def _few_ids(token: Token) -> list[int]:
@@ -107,7 +86,7 @@ def _few_ids(token: Token) -> list[int]:
     return [token_id for ids in few for token_id in ids]
 
 
-class _Parser(Assembly):
+class Parser(Assembly):
     """Its rules mix nodes with scanners. One thread at a time may parse."""
 
     def __init__(
@@ -129,9 +108,9 @@ class _Parser(Assembly):
             raise max(self._faults, key=lambda fault: fault[0])[1]
         raise GuardError(Cause.FINAL_CHECK, "the reply does not follow its grammar")
 
-    def schema(self, embedded: Embedded, languages: Languages) -> Node:
+    def schema(self, embedded: Embedded) -> Node:
         # Most of a tag's tools are not called in any one reply, so each is read when it is met.
-        reader = cache(lambda: value_reader(embedded, languages, self.settings))
+        reader = cache(lambda: ValueReader(embedded, self.settings))
         order, style = len(self._scanners), embedded.style
 
         def scan(reply: str, at: int) -> Iterator[tuple[int, Value]]:

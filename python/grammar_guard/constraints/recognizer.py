@@ -17,10 +17,11 @@ from grammar_guard.constraints.ir import (
     Node,
     Ref,
     Repeat,
+    Scanned,
     Seq,
     Text,
 )
-from grammar_guard.constraints.schema.matching import matches
+from grammar_guard.constraints.schema.matching import matches, scanned_ends
 
 Scanner = Callable[[str, int], Iterable[tuple[int, Any]]]
 """Given a text and a start, the places where a match may end, the likeliest first.
@@ -128,6 +129,8 @@ class _Search:
     def _scanner(self, node: Node) -> Scanner | None:
         if isinstance(node, Ref):
             return self._recognizer.scanners.get(node.rule)
+        if isinstance(node, Scanned):
+            return lambda text, at: ((end, None) for end in scanned_ends(node, text, at))
         if isinstance(node, Both):
             return lambda text, at: self._shared_ends(node, at)
         if isinstance(node, Repeat) and isinstance(item := node.item, Chars):

@@ -1,4 +1,4 @@
-"""Any unbroken run of some chunks, as in xgrammar's `Substring` and Lark's `%regex`."""
+"""Any unbroken run of some chunks, as rules that xgrammar can run. `Scanned` is far smaller."""
 
 from __future__ import annotations
 

@@ -17,6 +17,7 @@ from grammar_guard.constraints.ir import (
     Node,
     Ref,
     Repeat,
+    Scanned,
     Seq,
     Text,
     Token,
@@ -26,7 +27,7 @@ from grammar_guard.constraints.ir import (
 T = TypeVar("T")
 
 # Named once: a union written in `isinstance` is built again at every call.
-_LEAVES = (Text, Chars, Token, Ref)
+_LEAVES = (Text, Chars, Token, Ref, Scanned)
 _LISTS = (Seq, Both)
 
 
@@ -137,6 +138,8 @@ def _length_bounds(node: Node, parts: list[tuple[int, int | None]]) -> tuple[int
         return 1, 1
     if isinstance(node, (Ref, Token, Members)):
         return 0, None
+    if isinstance(node, Scanned):
+        return node.low, node.high
     lows = [low for low, _ in parts]
     highs = [high for _, high in parts if high is not None]
     bounded = len(highs) == len(parts)

@@ -5,15 +5,19 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, get_args
 
-from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
+from sglang.srt.constrained.reasoner_grammar_backend import (
+    ReasonerGrammarBackend,
+    ReasonerGrammarObject,
+)
 
 from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, Kind
+from grammar_guard.constraints.options import stated_options
 from grammar_guard.errors import Cause, GuardError, as_guard_error
 from grammar_guard.hooks import hook
 from grammar_guard.host import release, runtime, waiting
@@ -23,12 +27,12 @@ from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.thinking import thinking_rules
 from grammar_guard.request.guard import GuardedMatcher
 from grammar_guard.request.hints import Hints
-from grammar_guard.request.opening import Beginning, ReplyRules, end_rules
+from grammar_guard.request.opening import BAD_WORDS, Beginning, ReplyRules, end_rules
 from grammar_guard.request.stop_regex import compile_stop
 from grammar_guard.request.stops import StopScanner
 from grammar_guard.sandbox.cache import Entry, Verdict, merge_verdicts
 from grammar_guard.sandbox.compiler import Prepared
-from grammar_guard_kernel.matcher import Matcher
+from grammar_guard_kernel.matcher import BadWords, Matcher
 from grammar_guard_kernel.rules import EndRules
 
 _TOKEN_BUDGET = "grammar_guard_token_budget"
@@ -39,12 +43,14 @@ def admit(manager: Any, req: Any, stock: Callable[[], bool]) -> bool:
     state = runtime.active
     if state is not None:
         with _refusing_on_error(state, req):
-            return _admit(state, manager, req, stock)
-    elif runtime.unavailable is not None and _kind_of(req) and not _drop_if_optional(req):
+            _admit(state, req, stock)
+        if waits := _pending_of(req) is not None or _has_to_wait(req):
+            release.enqueue(manager, req)
+        return waits
+    if runtime.unavailable is not None and _kind_of(req) and not _drop_if_optional(req):
         refuse(None, req, None, runtime.unavailable)
-    else:
-        return stock()
-    return False
+        return False
+    return stock()
 
 
 @hook(f"{release.SCHEDULER}.init_req_max_new_tokens")
@@ -102,14 +108,15 @@ def _bind_settled(state: Runtime, queue: list[Any], settled: dict[Constraint, En
         for entry in settled.values():
             if isinstance(done := entry.prepared, Prepared):
                 state.metrics.compile_seconds.labels(done.engine).observe(done.seconds)
-    entries = {(constraint.kind, constraint.text): entry for constraint, entry in settled.items()}
-    bound = [req for req in queue if req.grammar_key in entries and _pending_of(req)]
-    for req in bound:
+    texts = {(constraint.kind, constraint.text) for constraint in settled}  # Quicker to hash.
+    near = ((req, _pending_of(req)) for req in queue if req.grammar_key in texts)
+    bound = {req: pending for req, pending in near if pending and pending.constraint in settled}
+    for req, pending in bound.items():
         with _refusing_on_error(state, req):
-            _bind(state, req, _pending_of(req), entries[req.grammar_key])  # type: ignore[arg-type]
+            _bind(state, req, pending, settled[pending.constraint])
             if isinstance(req.grammar, RequestGrammar) and req.grammar.guard.rules.may_wait:
                 req.grammar.guard.is_ready = False  # Its first mask may be costly.
-    return bound
+    return list(bound)
 
 
 def _has_to_wait(req: Any) -> bool:
@@ -148,7 +155,7 @@ def _drop_if_optional(req: Any) -> bool:
     return True
 
 
-def _admit(state: Runtime, manager: Any, req: Any, stock: Callable[[], bool]) -> bool:
+def _admit(state: Runtime, req: Any, stock: Callable[[], bool]) -> None:
     params = req.sampling_params
     params.temperature = min(params.temperature, limits.MAX_TEMPERATURE)
     if (kind := _kind_of(req)) and not isinstance(getattr(params, kind), str):
@@ -159,18 +166,16 @@ def _admit(state: Runtime, manager: Any, req: Any, stock: Callable[[], bool]) ->
     pending = _pending_of(req)
     if pending is None:
         _bind_plain(state, req)
+        return
+    options = stated_options(params.custom_params, "custom_params")
+    pending.constraint = replace(pending.constraint, options=options)
+    entry = state.cache.look_up(pending.constraint)
+    if state.reports:
+        (state.metrics.cache_misses if entry is None else state.metrics.cache_hits).inc()
+    if entry is None:
+        req.grammar_key = pending.constraint.kind, pending.constraint.text
     else:
-        entry = state.cache.look_up(pending.constraint)
-        if state.reports:
-            (state.metrics.cache_misses if entry is None else state.metrics.cache_hits).inc()
-        if entry is None:
-            req.grammar_key = pending.constraint.kind, pending.constraint.text
-            release.enqueue(manager, req)
-            return True
         _bind(state, req, pending, entry)
-    if waits := _has_to_wait(req):
-        release.enqueue(manager, req)
-    return waits
 
 
 def _kind_of(req: Any) -> Kind | None:
@@ -216,16 +221,22 @@ def _stop_scanner(state: Runtime, params: Any, strings: Sequence[str]) -> StopSc
 
 
 def _bind_plain(state: Runtime, req: Any) -> None:
-    """Takes over its stop regexes, and under strict thinking, its thinking."""
+    """Takes over its stop regexes, its bad words, and under strict thinking, its thinking."""
     params, reasoner = req.sampling_params, req.grammar
     if params.stop_regex_strs and release.checks_own_stops(req):
         setattr(req, PLAIN_STOPS, _stop_scanner(state, params, ()))
         params = req.sampling_params = copy.copy(params)  # A batch may share one.
         params.stop_regex_strs, params.stop_regex_max_len = [], 0
     req.grammar = None
-    if reasoner and (thinking := thinking_rules(reasoner, state.tool_start_ids, state.vocab)):
+    bad_words = _bad_words(state, req, decodes=False)
+    if bad_words and not reasoner and req.require_reasoning:
+        backend = state.scheduler.grammar_manager.grammar_backend
+        if isinstance(backend, ReasonerGrammarBackend):
+            reasoner = backend._make_grammar_object(None, True)
+    thinking = reasoner and thinking_rules(reasoner, state.tool_start_ids, state.vocab)
+    if thinking or bad_words:
         beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
-        rules = ReplyRules(EndRules(), thinking, Beginning(beginning.resumed))
+        rules = ReplyRules(EndRules(), thinking, Beginning(beginning.resumed), bad_words=bad_words)
         new_matcher = state.compiler.engines.store.free_matcher
         guard = GuardedMatcher(new_matcher, rules, state.vocab, state.settings)
         req.grammar = RequestGrammar(guard, None)
@@ -271,13 +282,29 @@ def _reply_rules(state: Runtime, req: Any, prepared: Prepared, reasoner: Any) ->
     )
     # With `n` above 1, SGLang first sends a copy of the request that generates nothing.
     budget = getattr(req, _TOKEN_BUDGET, params.max_new_tokens) or None
+    beginning = Beginning.of(params.custom_params, req.origin_input_ids, state.settings)
+    quoting = None
+    if prepared.quoting is not None:
+        prompt = req.origin_input_ids[: len(req.origin_input_ids) - len(beginning.resumed)]
+        quoting = state.compiler.with_prompt(prepared.quoting, prompt)
+    state.masks.has_reports |= prepared.reports
     return ReplyRules(
         ends,
         thinking,
-        Beginning.of(params.custom_params, req.origin_input_ids, state.settings),
+        beginning,
         budget if prepared.closes else None,
         waiting.may_wait(state, req),
+        quoting,
+        _bad_words(state, req, decodes=True),
+        prepared.reports,
     )
+
+
+def _bad_words(state: Runtime, req: Any, decodes: bool) -> Future[BadWords] | None:
+    phrases = (req.sampling_params.custom_params or {}).get(BAD_WORDS)
+    if not (phrases and isinstance(phrases, list)):
+        return None
+    return state.compiler.bad_words(tuple(map(str, phrases)), decodes)
 
 
 @dataclass(frozen=True)

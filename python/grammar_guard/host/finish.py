@@ -11,6 +11,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from sglang.srt.runtime_context import get_serving
 
 from grammar_guard.constraints.forms import Constraint
@@ -21,6 +22,7 @@ from grammar_guard.host.detokenizer import FROM_END, KEEP
 from grammar_guard.host.grammar import RequestGrammar
 from grammar_guard.host.runtime import Runtime
 from grammar_guard.host.sampling import FAULTS
+from grammar_guard.request.report import EVIDENCE, Evidence
 from grammar_guard.request.stops import Stop, StopScanner
 from grammar_guard.step.faults import Fault, cause_of, code_of
 
@@ -109,6 +111,7 @@ def process_batch_result(
     if state is None or step is None:
         return original(scheduler, batch, result)
     faults, skipped_rows = step.read()
+    state.measured = dict(zip(batch.reqs, step.read_measured(), strict=False))
     if not faults and not skipped_rows:
         return original(scheduler, batch, result)
     # A fault is ignored if its row yields no token, as in a middle prefill chunk or on retraction.
@@ -198,6 +201,8 @@ def _finish_constrained(
     state: Runtime, req: Any, grammar: RequestGrammar, start: int, valid_len: int
 ) -> None:
     guard, ids, most = grammar.guard, req.output_ids, req.sampling_params.max_new_tokens
+    if grammar.measured is not None and (rows := state.measured.pop(req, None)) is not None:
+        grammar.measured.put(start, rows[: len(ids) - start])
     length = min(valid_len, most)
     for token in ids[len(guard.tokens) : length]:
         guard.accept(token)
@@ -233,7 +238,8 @@ def _finish_constrained(
         reason = finish_reasons.FINISH_LENGTH(most)
         if guard.rules.budget and grammar.check is not None:
             answer = guard.answer(length)
-    if guard.rules.budget and reason is not None and guard.was_narrowed(masks):
+    is_closed = bool(guard.rules.budget and reason is not None and guard.was_narrowed(masks))
+    if is_closed:
         reason = _Narrowed(reason, most)
 
     # An error after the last token counts only if it kept this rank from checking a stop.
@@ -246,6 +252,24 @@ def _finish_constrained(
         req.finished_reason, req.finished_len = reason, length
         if answer is not None and grammar.check is not None:
             grammar.unchecked = answer
+        if state.reports and is_closed:
+            state.metrics.closed_replies.inc()
+        if state.reports and state.has_detokenizer and grammar.measured is not None:
+            _add_evidence(state, reason, grammar, masks, is_closed)
+
+
+def _add_evidence(
+    state: Runtime, reason: Any, grammar: RequestGrammar, count: int, is_closed: bool
+) -> None:
+    """For the report on the first `count` tokens, which the HTTP layer writes."""
+    guard, pieces = grammar.guard, state.vocab.pieces
+    assert grammar.constraint is not None and grammar.measured is not None
+    sizes = np.array([len(pieces[token]) for token in guard.tokens[:count]], np.int32)
+    if guard.end == count - 1 and not guard.end_is_text:
+        sizes[-1] = 0
+    answer, measured = guard.answer_so_far(count), grammar.measured.first(count)
+    evidence = Evidence(grammar.constraint.kind, is_closed, answer, sizes, measured)
+    reason.to_json = (reason.to_json() | {EVIDENCE: evidence.packed()}).copy
 
 
 def _end_reason(state: Runtime, token: int, is_kept: bool) -> Any:

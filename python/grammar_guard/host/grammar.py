@@ -10,6 +10,7 @@ from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject
 import grammar_guard_kernel as kernel
 from grammar_guard.constraints.forms import Constraint
 from grammar_guard.request.guard import GuardedMatcher
+from grammar_guard.request.report import Measured
 from grammar_guard.request.stops import StopScanner
 
 
@@ -63,13 +64,14 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         super().__init__()
         self.guard = guard
         self.constraint = constraint
-        """None for a plain request under strict thinking, which ends by SGLang's own rules."""
+        """None for a plain request with bad words or strict thinking. SGLang's rules end it."""
         self.stops = stops
         self.check = check
         self.hides_end = hides_end
         """Whether a control token that ends the reply has to be left out of it."""
         self.is_counted = False
         """Whether the metrics have its finish reason."""
+        self.measured = Measured() if guard.rules.reports else None
         self.unchecked: bytes | None = None
         """The finished answer, until it goes to its final check."""
         self.current_token: int | None = None

@@ -65,6 +65,8 @@ class Runtime:
     """The faults of the batch that was launched last."""
     faults: dict[Any, Fault] = field(default_factory=dict)
     """The faults in the batch result that is being processed, by request."""
+    measured: dict[Any, Any] = field(default_factory=dict)
+    """The same, for what was measured of their tokens."""
     held: list[HeldReply] = field(default_factory=list)
     updates_weights: bool = False
     """Whether the flush under way is for new weights, on which grammars do not depend."""

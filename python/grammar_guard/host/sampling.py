@@ -24,6 +24,7 @@ Grammars = list[RequestGrammar | None]
 
 FAULTS = "grammar_guard_faults"
 """The attribute of a step's result, and the key in a pipeline message, that holds its faults."""
+_MEASURED = "grammar_guard_measured"
 BARRIER = "grammar_guard_barrier"
 """The attribute of a GRAMMAR verification's input that holds SGLang's sampling barrier."""
 
@@ -110,7 +111,10 @@ def conclude_decode(original: Callable[..., torch.Tensor], *args: Any, **kwargs:
         repair_ids(ids, state.vocab.size, status)
     else:
         return ids
-    state.step.conclude(status[:, None])
+    rows = None if state.step.measures is None else torch.arange(len(ids), device=ids.device)
+    state.step.conclude(
+        status[:, None], None if rows is None else state.step.measure(rows[:, None], ids)
+    )
     return ids
 
 
@@ -120,7 +124,7 @@ def conclude_accepted(tokens: torch.Tensor, rows: torch.Tensor, accepted: torch.
     repair_ids(tokens, state.vocab.size, state.step.status)
     by_token = state.step.status[rows.long()] * accepted  # type: ignore[index]
     state.ranks.highest_on_device(by_token)
-    state.step.conclude(by_token)
+    state.step.conclude(by_token, state.step.measure(rows.long(), tokens))
 
 
 @hook(f"{release.SCHEDULER}.run_batch")
@@ -159,6 +163,8 @@ def send_faults(original: Callable[..., Any], scheduler: Any, result: Any, batch
     step = getattr(result, FAULTS, None)
     if step is not None and step.by_token is not None:
         tensors[FAULTS] = step.by_token.contiguous()
+        if step.measured is not None:
+            tensors[_MEASURED] = step.measured
     return tensors
 
 
@@ -170,7 +176,7 @@ def receive_faults(
     result = original(scheduler, batch, mb_metadata, pp_outputs)
     if (by_token := pp_outputs.tensors.get(FAULTS)) is not None:
         setattr(result, FAULTS, step := StepFaults())
-        step.conclude(by_token)
+        step.conclude(by_token, pp_outputs.tensors.get(_MEASURED))
     return result
 
 

@@ -35,8 +35,9 @@ BY_PROCESS: dict[str, list[str]] = {
     "sglang.srt.entrypoints.engine": [
         *_ours("host", "launch"),
         # `peer` has to see an abort before `errors` raises it, so it comes later.
-        *_ours("api", "ollama sampling_params errors peer note_board"),
+        *_ours("api", "ollama sampling_params errors peer note_board outgoing"),
         *TOOLS,
+        *_ours("api", "report"),  # Last, since it needs the calls that the others read.
     ],
 }
 """By the module of SGLang whose presence shows that a process needs them."""

@@ -7,7 +7,7 @@ recursive rule, and llguidance its own dialect of Lark. All three run under the 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from grammar_guard.constraints.forms import Reading
@@ -89,11 +89,11 @@ class Engines:
             )
         return plan
 
-    def compile(self, plan: Plan) -> Compiled:
-        """Uses one thread, and releases the GIL while the engine works."""
+    def compile(self, plan: Plan, prompt: Sequence[int] | None = None) -> Compiled:
+        """Uses one thread, and releases the GIL while the engine works. `prompt` is for quotes."""
         spelled = plan.spelled_tokens - self._vocab.end_ids
         if plan.engine == "automaton":
-            return kernel.Grammar(self.store, plan.table, spelled, plan.closes)
+            return kernel.Grammar(self.store, plan.table, spelled, plan.closes, prompt)
         new_engine: Callable[[], Engine] = self._other(plan.engine).compile(plan)
         return _EngineGrammar(
             (1 << 20) + 100 * len(plan.source),  # Measuring it would differ between ranks.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.build import NOTHING, alt, optional, repeat, seq
-from grammar_guard.constraints.ir import Both, Grammar, Members, Node, Ref, Unique
+from grammar_guard.constraints.ir import Both, Grammar, Members, Node, Ref, Scanned, Unique
 
 
 class _NotPlain(Exception):
@@ -12,7 +12,7 @@ class _NotPlain(Exception):
 
 
 def plain_grammar(grammar: Grammar) -> Grammar | None:
-    """None for one with an intersection, distinct items or keys, or keys in a free order."""
+    """None for one with an intersection, scanned text, distinct values or keys in a free order."""
     rules = list(grammar.rules)
 
     def rule(body: Node) -> Node:
@@ -20,7 +20,7 @@ def plain_grammar(grammar: Grammar) -> Grammar | None:
         return Ref(len(rules) - 1)
 
     def rewrite(node: Node) -> Node:
-        if isinstance(node, Both | Unique):
+        if isinstance(node, Both | Unique | Scanned):
             raise _NotPlain
         if not isinstance(node, Members):
             return node

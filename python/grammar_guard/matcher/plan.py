@@ -26,6 +26,8 @@ class Plan:
     """Whether two or more rules of its EBNF call each other."""
     closes: bool = False
     """Whether its replies have to close within their budget of tokens."""
+    quotes: bool = False
+    """Whether its table has to be loaded again for each request, with that one's prompt."""
 
 
 class Compiled(Protocol):

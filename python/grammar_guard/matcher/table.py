@@ -11,10 +11,11 @@ from grammar_guard.constraints import ir
 from grammar_guard.constraints.ir import Grammar, Node
 from grammar_guard.matcher.plan import Plan
 from grammar_guard.matcher.tokens import Spellings
+from grammar_guard_kernel.matcher import pack_phrases
 
-_TEXT, _CHARS, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _BOTH, _REF, _MEMBERS, _UNIQUE, _CAP = range(
-    11
-)
+_TEXT, _CHARS, _TOKENS, _SEQUENCE, _CHOICE, _REPEAT, _BOTH, _REF = range(8)
+_MEMBERS, _UNIQUE, _CAP, _SCAN = range(8, 12)
+_SEAM = b"\xfe"
 _ROLES = {role: number for number, role in enumerate(get_args(ir.Role))}
 _MOST = 2**31 - 1
 
@@ -37,6 +38,7 @@ def plan_table(grammar: Grammar, spellings: Spellings, literals: Iterable[str] =
         table=array("i", [len(writer.words), *writer.words]).tobytes() + writer.block,
         spelled_tokens=spelled,
         token_terminals=frozenset(named),
+        quotes=writer.quotes,
     )
 
 
@@ -49,6 +51,8 @@ class _Writer:
         self.texts: dict[str, int] = {}
         self.terminals: dict[int, ir.Token] = {}
         """By the place in `words` at which the rest of the row belongs."""
+        self.quotes = False
+        self._spans: dict[object, tuple[int, int]] = {}
         self._rules = grammar.rules
         self._count = 0
         self._rows: dict[int, int] = {}  # By identity: hashing a node would walk all of it.
@@ -124,6 +128,8 @@ class _Writer:
             words += _UNIQUE, *rows
         elif kind is ir.Both:
             words += _BOTH, len(rows), *rows
+        elif kind is ir.Scanned:
+            self._scan_row(node)
         elif kind is ir.Token:
             words.append(_TOKENS)
             self.terminals[len(words)] = node
@@ -142,8 +148,20 @@ class _Writer:
             self.words += _TEXT, *self._add_text(text)
         return row
 
+    def _scan_row(self, node: ir.Scanned) -> None:
+        """Rows that name the same place in the block share an index."""
+        if node.excluded not in self._spans:
+            self._spans[node.excluded] = self._add_bytes(pack_phrases(node.excluded))
+        chunks = [chunk.encode(errors="surrogatepass") for chunk in node.chunks]
+        source, seamed = 2 if chunks else int(node.quotes), _SEAM.join([b"", *chunks, b""])
+        self.words += _SCAN, node.is_json, min(node.low, _MOST - 1), _bound(node.high), source
+        self.words += *self._add_bytes(seamed), *self._spans[node.excluded]
+        self.quotes |= node.quotes
+
     def _add_text(self, text: str) -> tuple[int, int]:
-        data = text.encode("utf-8", "surrogatepass")
+        return self._add_bytes(text.encode("utf-8", "surrogatepass"))
+
+    def _add_bytes(self, data: bytes) -> tuple[int, int]:
         self.block += data
         return len(self.block) - len(data), len(data)
 

@@ -48,7 +48,7 @@ class GuardedMatcher:
         """The matcher's handle while the batch calls should serve it, and otherwise -1."""
         self.is_skipped = False
         """Whether a step has skipped it, so that the tokens since then are not the reply's."""
-        self.is_ready = not rules.beginning
+        self.is_ready = rules.is_quick
         """False until `prepare` has done what its next step needs."""
         self.waited_work = 0
         """What `prepare` has spent on that so far."""
@@ -88,7 +88,9 @@ class GuardedMatcher:
         """Spends about this much on what its next step needs. Returns the work that it took."""
         before, spent = store.work_done, 0
         while self._opening is not None and spent + store.work_done - before < work:
-            spent += self._go_on_opening()
+            if (taken := self._go_on_opening()) is None:
+                break
+            spent += taken
         if self._opening is None:
             self.is_ready = not self._guard(None, lambda matcher: matcher.prepare(work))
         spent += store.work_done - before
@@ -105,6 +107,9 @@ class GuardedMatcher:
         The answer is the part of the reply that the constraint governs: not the thinking.
         """
         return self._guard(1, lambda matcher: matcher.answer(length, extra))
+
+    def answer_so_far(self, length: int) -> bytes:
+        return self._guard(1, lambda matcher: matcher.answer_so_far(length)) or b""
 
     def was_narrowed(self, masks: int) -> bool:
         """Whether `close_in_budget` removed a token from one of the reply's first masks."""
@@ -134,7 +139,7 @@ class GuardedMatcher:
             return None
         return result
 
-    def _go_on_opening(self) -> int:
+    def _go_on_opening(self) -> int | None:
         assert self._opening is not None
         try:
             return next(self._opening)

@@ -9,20 +9,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError, over_limit
+from grammar_guard.matcher.plan import Compiled
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
-from grammar_guard_kernel.matcher import Matcher
+from grammar_guard_kernel.matcher import BadWords, Matcher
 from grammar_guard_kernel.rules import EndRules, ThinkingRules
 
 RESUMED_TOKENS = "grammar_guard_resumed_tokens"
 """In `custom_params`: how many of the input's last tokens are part of the reply."""
 CONTINUED_JSON = "grammar_guard_beginning"
 """In `custom_params`, set by the HTTP layer: the text of a message that is to be continued."""
+BAD_WORDS = "grammar_guard_bad_words"
+"""In `custom_params`, set by the HTTP layer: phrases that the answer may not hold."""
 
 JSON_STRING = r'"(?:[^"\\]++|\\.?)*+"?'
 """A JSON string, which may be unfinished."""
@@ -37,7 +41,8 @@ _PIECE = re.compile(
 
 _NEVER = 2**31
 
-Opening = Generator[int, None, Matcher]
+Opening = Generator[int | None, None, Matcher]
+"""It yields None while another thread builds what it needs."""
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,28 @@ class ReplyRules:
     """Under `close_in_budget`, the tokens within which the reply has to be complete."""
     may_wait: bool = False
     """Whether a step that has too little work left for its mask may skip it."""
+    quoting: Future[Compiled] | None = None
+    """Its grammar with its own prompt, which replaces the shared one."""
+    bad_words: Future[BadWords] | None = None
+    reports: bool = False
+    """Whether its logits are measured, for its report."""
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it can be opened at once. Every rank has to say the same."""
+        return not (self.beginning or self.quoting or self.bad_words)
 
     def open(self, new_matcher: Callable[[], Matcher], vocab: Vocabulary) -> Opening:
-        matcher = new_matcher()
+        try:
+            while not all(each.done() for each in (self.quoting, self.bad_words) if each):
+                yield None
+        finally:
+            if self.quoting is not None:  # If the request has gone, its index is not needed.
+                self.quoting.cancel()
+        matcher = self.quoting.result().matcher() if self.quoting else new_matcher()
         yield from _continue_json(matcher, self.beginning.json, vocab)
+        if self.bad_words is not None:
+            matcher.forbid(self.bad_words.result())
         if self.thinking is not None:
             matcher.think_first(self.thinking)
         yield from _resume(matcher, self.beginning.resumed)

@@ -50,7 +50,7 @@ class GrammarCache:
         self._lookups = 0
         self.size_bytes = 0
         """The size of the entries that can be evicted."""
-        self._pinned: dict[tuple[str, bool, str], Entry] = {}
+        self._pinned: dict[tuple[object, ...], Entry] = {}
         self._longest_pinned = 0
         self.pending: dict[Constraint, Future[Prepared]] = {}
         """In the order of their first requests."""
@@ -175,12 +175,17 @@ def _size(constraint: Constraint) -> int:
     return len(constraint.text.encode(errors="surrogatepass"))
 
 
-def _without_layout(constraint: Constraint) -> tuple[str, bool, str]:
+def _without_layout(constraint: Constraint) -> tuple[object, ...]:
     """A key that is the same for JSON texts that differ only in whitespace and escapes."""
     if constraint.kind in ("json_schema", "structural_tag"):
         with contextlib.suppress(ValueError, ArithmeticError, RecursionError):
-            return constraint.kind, True, repr(json.loads(constraint.text, parse_float=Decimal))
-    return constraint.kind, False, constraint.text
+            return (
+                constraint.kind,
+                constraint.options,
+                True,
+                repr(json.loads(constraint.text, parse_float=Decimal)),
+            )
+    return constraint.kind, constraint.options, False, constraint.text
 
 
 def _outcome(future: Future[Prepared]) -> Prepared | GuardError:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from grammar_guard import limits
 from grammar_guard.constraints.forms import Constraint, JsonStyle
-from grammar_guard.errors import as_guard_error
+from grammar_guard.errors import Cause, GuardError, as_guard_error
 from grammar_guard.matcher import Engines
-from grammar_guard.matcher.plan import Compiled, EngineName
+from grammar_guard.matcher.plan import Compiled, EngineName, Plan
 from grammar_guard.sandbox.jobs import Check, Trial, TrialResult
 from grammar_guard.sandbox.pool import Pool
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
+from grammar_guard_kernel.matcher import BadWords
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,15 @@ class Prepared:
     """From submission, the sandbox included."""
     slowest_mask_seconds: float = 0
     """The slowest mask of its trial."""
+    reports: bool = False
+    """Whether its replies say how far the masks overruled the model."""
+    quoting: Plan | None = None
+    """Its plan, if that has quotes. `compiled` then takes any text for them."""
 
     @property
     def size_bytes(self) -> int:
-        return self.compiled.size_bytes + len(self.check or b"") + sum(map(len, self.deferred))
+        kept = (self.check or b"", self.quoting.table if self.quoting else b"", *self.deferred)
+        return self.compiled.size_bytes + sum(map(len, kept))
 
 
 class Compiler:
@@ -66,6 +73,8 @@ class Compiler:
         self._pool = Pool(nursery, vocab, settings, on_restart)
         self._quick = _start_thread(niceness=0)
         self._slow = _start_thread(niceness=limits.WORKER_NICENESS)
+        self.bad_words = functools.lru_cache(limits.KEPT_BAD_WORDS)(self._index_words)
+        """Indexes a request's phrases on a thread. `decodes` is as in `BadWords`."""
 
     def submit(self, constraint: Constraint) -> Future[Prepared]:
         """The future holds a `GuardError` for a refusal. Cancelling it stops the work."""
@@ -97,6 +106,20 @@ class Compiler:
         prepared.add_done_callback(lambda _: (job := running()) and job.cancel())
         return prepared
 
+    def with_prompt(self, plan: Plan, prompt: Sequence[int]) -> Future[Compiled]:
+        """Indexes the prompt on a thread, for the plan's quotes."""
+
+        def load() -> Compiled:
+            try:
+                return self.engines.compile(plan, prompt)
+            except ValueError as error:
+                raise GuardError(Cause.UNSATISFIABLE, str(error)) from None
+
+        return (self._slow if len(prompt) > limits.QUICK_PROMPT else self._quick).submit(load)
+
+    def _index_words(self, phrases: tuple[str, ...], decodes: bool) -> Future[BadWords]:
+        return self._quick.submit(BadWords, self.engines.store, phrases, decodes)
+
     def check(self, check: bytes, reply: bytes) -> Future[None]:
         """Runs a final check. The future holds a `GuardError` if the reply fails it."""
         return self._pool.submit(Check(check, reply), "check_seconds")
@@ -120,6 +143,8 @@ class Compiler:
             result.deferred,
             seconds,
             result.slowest_mask_seconds,
+            result.reports,
+            plan if plan.quotes else None,
         )
 
 

@@ -50,6 +50,7 @@ class TrialResult:
     deferred: tuple[str, ...]
     compile_seconds: float
     slowest_mask_seconds: float
+    reports: bool
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Trial:
             if reading.check is None
             else pickle.dumps(with_vocabulary(reading.check, context.vocab.pieces))
         )
-        return TrialResult(plan, check, reading.deferred, seconds, slowest)
+        return TrialResult(plan, check, reading.deferred, seconds, slowest, reading.report)
 
 
 @dataclass(frozen=True)

@@ -30,12 +30,16 @@ class BatchMask:
     """The first logits row of each request that has failed on this rank."""
     skipped: list[int]
     """The same, for those whose mask did not fit in the step."""
+    measured: Sequence[int] = ()
+    """The logits rows of the requests that want a report."""
 
 
 class MaskBuilder:
     def __init__(self, store: kernel.Store) -> None:
         self.step_work = 0
         """The bound on the step under way, or 0 where none of its requests can wait."""
+        self.has_reports = False
+        """Whether any request has wanted a report, so that each batch is searched for them."""
         self._store = store
         self._pool: DevicePool | None = None
 
@@ -89,4 +93,7 @@ class MaskBuilder:
                 failed[row] = unserved.error.cause
             else:
                 skipped.append(row)
-        return BatchMask(pool.masks, pool.send(count), failed, skipped)
+        reporting = enumerate(batch if self.has_reports else ())
+        firsts = (index * width for index, guard in reporting if guard and guard.rules.reports)
+        measured = [row for first in firsts for row in range(first, first + width)]
+        return BatchMask(pool.masks, pool.send(count), failed, skipped, measured)

@@ -6,15 +6,19 @@ row is made to yield a harmless token, and a code that travels beside the tokens
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 import grammar_guard_kernel as kernel
 from grammar_guard.errors import Cause
 from grammar_guard.step.batch import BatchMask
+from grammar_guard.step.measures import new_measures
+from grammar_guard_kernel.measures import Measures
+from grammar_guard_kernel.ops import mask_and_measure
 
 # Ranks agree on the highest code.
 _CAUSES = {kernel.EMPTY: Cause.DEAD_END, kernel.NOT_FINITE: Cause.BAD_LOGITS}
@@ -49,7 +53,11 @@ class StepFaults:
         """A code for each logits row."""
         self.by_token: torch.Tensor | None = None
         """A code for each token that a request gains, as `[requests, tokens]`."""
-        self._on_host: torch.Tensor | None = None
+        self.measures: Measures | None = None
+        """Set while the step is under way, if a request wants a report."""
+        self.measured: torch.Tensor | None = None
+        """What `Measures.of_tokens` gives for the tokens of `by_token`."""
+        self._on_host: list[torch.Tensor] = []
         self._copied: Any = None
 
     def screen(self, logits: torch.Tensor) -> None:
@@ -73,7 +81,10 @@ class StepFaults:
         numbers = mask.numbers
         if len(numbers) < len(logits):  # Rows that pad the batch.
             numbers = torch.nn.functional.pad(numbers, (0, len(logits) - len(numbers)), value=-1)
-        if kernel.supports(logits.device):
+        self.measures = new_measures(mask.measured, logits) if mask.measured else None
+        if self.measures is not None:
+            self.status = mask_and_measure(logits, mask.pool, numbers, self.status, self.measures)
+        elif kernel.supports(logits.device):
             self.status = kernel.mask_and_screen(logits, mask.pool, numbers, self.status)
         else:
             self.screen(logits)  # First, since the mask would hide a NaN in a masked column.
@@ -85,22 +96,34 @@ class StepFaults:
         assert self.status is not None
         logits[:, 0].masked_fill_(self.status != 0, min(_CERTAIN, torch.finfo(logits.dtype).max))
 
-    def conclude(self, by_token: torch.Tensor) -> None:
+    def measure(self, rows: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor | None:
+        """`tokens` has an id for each logits row, and `rows` is each request's path among those."""
+        measures, self.measures = self.measures, None
+        return None if measures is None else measures.of_tokens(rows, tokens.view(-1)[rows])
+
+    def conclude(self, by_token: torch.Tensor, measured: torch.Tensor | None = None) -> None:
         """Starts the copy to the host."""
-        self.by_token = self._on_host = by_token
+        self.by_token, self.measured = by_token, measured
+        self._on_host = [each for each in (by_token, measured) if each is not None]
         if by_token.device.type == "cuda":
-            self._on_host = torch.empty(by_token.shape, dtype=by_token.dtype, pin_memory=True)
-            self._on_host.copy_(by_token, non_blocking=True)
+            self._on_host = [
+                torch.empty(each.shape, dtype=each.dtype, pin_memory=True).copy_(each, True)
+                for each in self._on_host
+            ]
             self._copied = torch.cuda.Event()
             self._copied.record()
 
+    def read_measured(self) -> Iterable[NDArray[np.float32]]:
+        """By request, after `read`."""
+        return () if self.measured is None else self._on_host[1].cpu().numpy()
+
     def read(self) -> tuple[dict[int, Fault], list[int]]:
         """By their places in the batch: each request's first fault, and those that were skipped."""
-        if self._on_host is None:
+        if not self._on_host:
             return {}, []
         if self._copied is not None:
             self._copied.synchronize()
-        codes = self._on_host.cpu().numpy()
+        codes = self._on_host[0].cpu().numpy()
         if not codes.any():
             return {}, []
         first, is_skipped = (codes != 0).argmax(axis=1), codes[:, 0] == _SKIPPED

@@ -154,6 +154,16 @@ class Automaton {
   Lexeme& LexemeOf(NodeId node) { return *BindLexeme(node).lexeme; }
   bool Uses(const Lexeme& lexeme) const;
 
+  // Scanned text.
+  const Scanner& ScannerOf(Cell cell) const {
+    return table_.scanners[table_.nodes[cell.node].index];
+  }
+  Scan ScanOf(Cell cell) const { return records_.Get<Scan>(cell.scan.record); }
+  StateId InScan(Cell cell, const Scan& scan) {
+    cell.scan.record = records_.Add(scan);
+    return Intern(cell);
+  }
+
   // Unique values (unique.cc).
   UniqueItem UniqueItemOf(Cell cell) const {
     return records_.Get<UniqueItem>(cell.options.unique_item);
@@ -226,6 +236,7 @@ class Automaton {
   // threads.cc, steps.cc
   State& Expand(StateId id);
   ByteSet FirstBytes(Cell thread);
+  ByteSet AlikeInScan(Cell thread, int byte);
   bool IsInsideValues(StateId set) const;
   StateId Derive(StateId id, int byte);
   void StepThread(Cell thread, int byte, States& next);

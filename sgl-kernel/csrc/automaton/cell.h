@@ -31,6 +31,7 @@ enum class Frame : uint8_t {
   kLexeme,   // [lexeme] Inside a lexeme.
   kBoth,     // [both] Inside an intersection.
   kUnique,   // [options] Members, inside a unique value.
+  kScan,     // [scan] Inside scanned text.
 };
 
 struct Cell {
@@ -63,6 +64,9 @@ struct Cell {
   struct InLexeme {
     StateId state;   // Of the lexeme's own automaton.
     int32_t banked;  // Rounds that the state does not count; see lexeme.h.
+  };
+  struct InScan {
+    int32_t record;  // An interned Scan.
   };
   struct Both {
     StateId left, right;
@@ -100,6 +104,7 @@ struct Cell {
     Text text;
     PartialCharacter partial;
     InLexeme lexeme;
+    InScan scan;
     Both both;
   };
   StateId rest;

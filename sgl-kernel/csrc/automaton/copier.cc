@@ -28,6 +28,8 @@ void StateCopier::CopyData(Cell& cell) {
   if (cell.frame == Frame::kLexeme) {
     cell.lexeme.state =
         CopyInLexeme(from_.LexemeOf(cell.node), to_.LexemeOf(cell.node), cell.lexeme.state);
+  } else if (cell.frame == Frame::kScan) {
+    cell.scan.record = to_.records_.Add(from_.ScanOf(cell));
   } else if (cell.frame == Frame::kUnique) {
     UniqueItem item = from_.UniqueItemOf(cell);
     item.state = CopyInLexeme(from_.LexemeOf(cell, item), to_.LexemeOf(cell, item), item.state);

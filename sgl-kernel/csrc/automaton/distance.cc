@@ -29,6 +29,8 @@ int32_t Automaton::FrameDistance(Cell cell) {
     }
     case Frame::kLexeme:
       return LexemeOf(cell.node).automaton.ExactDistance(cell.lexeme.state);
+    case Frame::kScan:
+      return ScannerOf(cell).Distance(ScanOf(cell));
     case Frame::kBoth:
       return std::max(Distance(cell.both.left), Distance(cell.both.right));
     case Frame::kUnique: {

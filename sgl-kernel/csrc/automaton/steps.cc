@@ -106,6 +106,9 @@ void Automaton::StepThread(Cell thread, int byte, States& next) {
       break;
     case Frame::kPrefix:
       return StepPrefix(thread, byte, next);
+    case Frame::kScan:
+      return ScannerOf(thread).ForEachStep(
+          ScanOf(thread), byte, [&](const Scan& scan) { next.Add(InScan(thread, scan)); });
     case Frame::kLexeme:
       target = InLexeme(thread, LexemeOf(thread.node).automaton.Step(thread.lexeme.state, byte));
       break;
@@ -121,6 +124,23 @@ void Automaton::StepThread(Cell thread, int byte, States& next) {
   if (target != kDead) next.Add(target);
 }
 
+ByteSet Automaton::AlikeInScan(Cell thread, int byte) {
+  const Scanner& scanner = ScannerOf(thread);
+  if (scanner.source) return ByteSet::Of(byte);
+  const auto after = [&, scan = ScanOf(thread)](int each) {
+    Scan next = scan;
+    return scanner.Step(next, each) ? next : Scan{-1, 0, 0, 0, {}};
+  };
+  usage_.Spend(16);
+  const Scan wanted = after(byte);
+  ByteSet alike;
+  for (int each = 0; each < 256; ++each) {
+    if (const Scan next = after(each); std::memcmp(&next, &wanted, sizeof(Scan)) == 0)
+      alike.Add(each);
+  }
+  return alike;
+}
+
 ByteSet Automaton::Alike(StateId id, int byte) {
   const State& state = Open(id);
   if (!state.first.Has(byte)) return ~state.first;
@@ -133,6 +153,8 @@ ByteSet Automaton::Alike(StateId id, int byte) {
       alike &= LexemeOf(thread.node).automaton.Alike(thread.lexeme.state, byte);
     } else if (thread.frame == Frame::kBoth) {
       alike &= Alike(thread.both.left, byte) & Alike(thread.both.right, byte);
+    } else if (thread.frame == Frame::kScan) {
+      alike &= AlikeInScan(thread, byte);
     } else if (const ByteSet first = FirstBytes(thread); !first.Has(byte)) {
       alike &= ~first;
     } else if (thread.frame == Frame::kChars) {

@@ -87,6 +87,9 @@ class Automaton::Expansion {
       case Frame::kBoth:
         threads.Add(id);
         return self_.Open(cell.both.left).is_accepting && self_.Open(cell.both.right).is_accepting;
+      case Frame::kScan:
+        threads.Add(id);
+        return self_.ScannerOf(cell).MayEnd(self_.ScanOf(cell));
       case Frame::kUnique: {
         threads.Add(id);
         // A string ends at its quote, but a bare value only with the byte after it.
@@ -106,6 +109,8 @@ class Automaton::Expansion {
     if (node.shortest == kNever || node.kind == Kind::kCap || rest == kDead) return;
     if (node.is_lexeme) {
       threads.Add(self_.Intern({id, Cell::InLexeme{self_.BindLexeme(id).start, 0}, rest}));
+    } else if (node.kind == Kind::kScan) {
+      threads.Add(self_.InScan({Frame::kScan, id, rest}, {}));
     } else if (node.kind == Kind::kTokens) {
       threads.Add(self_.Intern({Frame::kTokens, id, rest}));
     } else if (node.kind == Kind::kChars || node.kind == Kind::kText) {
@@ -282,6 +287,9 @@ ByteSet Automaton::FirstBytes(Cell thread) {
       return LexemeOf(thread.node).automaton.Open(thread.lexeme.state).first;
     case Frame::kBoth:
       return Open(thread.both.left).first & Open(thread.both.right).first;
+    case Frame::kScan:
+      usage_.Spend(16);
+      return ScannerOf(thread).FirstBytes(ScanOf(thread));
     case Frame::kUnique: {
       const UniqueItem item = UniqueItemOf(thread);
       return LexemeOf(thread, item).automaton.Open(item.state).first;

@@ -39,6 +39,13 @@ constexpr int kRepeatableTokens = 128;
 // A set's items are treated as never running out if they have at least this many values.
 constexpr int64_t kPlentyOfValues = 100'000;
 
+// A mask of at most this many tokens loses those after which the grammar forces a bad word, as far
+// as a search of this many bytes shows.
+constexpr unsigned kForeseenTokens = 1'024;
+constexpr int kForeseenBytes = 48;
+// Bytes of a prompt that is indexed for quotes.
+constexpr unsigned kLongestQuoted = 1 << 28;
+
 // Bytes in a token. A longer one is never allowed, since the walks recurse once for each byte.
 constexpr unsigned kLongestToken = 4'096;
 // Trie nodes that a mask may visit before it is computed from the vocabulary's slices instead.

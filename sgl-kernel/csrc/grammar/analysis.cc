@@ -65,6 +65,8 @@ int32_t Shortest(const Table& table, const Node& node) {
       return ShortestMembers(table, node);
     case Kind::kCap:
       return 0;
+    case Kind::kScan:
+      return table.scanners[node.index].HasMatch() ? node.low : kNever;
   }
   return kNever;
 }

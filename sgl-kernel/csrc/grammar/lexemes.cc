@@ -13,8 +13,9 @@ constexpr int kFewRounds = 4;
 constexpr int kManyBytes = 10;
 
 struct Traits {
-  bool is_closed = true;  // It has no recursion, no members, no token terminal and no cap.
-  bool is_whole = true;   // It also calls no rule that is more than a character.
+  bool is_closed =
+      true;              // It has no recursion, no members, no token terminal, no cap and no quote.
+  bool is_whole = true;  // It also calls no rule that is more than a character.
   bool is_broad = false;  // Many tokens can fall inside it.
   bool is_long = false;   // It holds a repeat of many rounds.
   bool is_split = false;  // It is a counted repeat between literals, which is a lexeme by itself.
@@ -80,6 +81,11 @@ void MarkLexemes(Table& table, bool find_lexemes) {
       case Kind::kRef:
         own.is_whole &= !own.is_long && own.longest <= kLongestCharacter;
         continue;
+      case Kind::kScan:
+        own.is_closed = table.scanners[node.index].kind != Scanner::Source::kPrompt;
+        own.is_whole = false;
+        own.longest = kFar;
+        break;
       case Kind::kUnique:
         Check(traits[node.first].is_closed, "a unique value is not regular");
         own.is_closed = own.is_whole = false;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <unordered_map>
 
 #include "base/check.h"
@@ -14,7 +15,8 @@ constexpr size_t kMostNodes = (1 << 23) - 2;  // A stack cell holds a node's num
 
 class Parser {
  public:
-  explicit Parser(std::string_view data) : words_(data) {
+  Parser(std::string_view data, std::optional<std::string_view> prompt)
+      : words_(data), prompt_(prompt) {
     const int64_t count = Word();
     Check(count >= 0 && 4 * count <= static_cast<int64_t>(words_.size()), "the table is cut short");
     table_.text = words_.substr(4 * count);
@@ -99,7 +101,7 @@ class Parser {
 
   NodeId Row() {
     const int32_t kind = Word();
-    Check(kind >= 0 && kind <= static_cast<int>(Kind::kCap), "a row has an unknown kind");
+    Check(kind >= 0 && kind <= static_cast<int>(Kind::kScan), "a row has an unknown kind");
     Node node{static_cast<Kind>(kind)};
     switch (node.kind) {
       case Kind::kText:
@@ -150,6 +152,9 @@ class Parser {
         node.first = Child();
         node.second = Child();
         break;
+      case Kind::kScan:
+        ReadScanner(node);
+        break;
       case Kind::kCap: {
         const NodeId item = Child();
         node.high = Word();
@@ -179,12 +184,56 @@ class Parser {
     }
   }
 
+  void ReadScanner(Node& node) {
+    node.index = table_.scanners.size();
+    Scanner& scanner = table_.scanners.emplace_back();
+    scanner.is_json = Word() != 0;
+    ReadCounts(node);
+    scanner.low = node.low = std::min(node.low, kFar);
+    scanner.high = node.high;
+    const int32_t source = Word();
+    Check(source >= 0 && source <= int32_t(Scanner::Source::kChunks), "a scanner has a bad source");
+    scanner.kind = Scanner::Source(source);
+    const std::string_view chunks = ReadSpan(scanner.chunk_text);
+    const std::string_view phrases = ReadSpan(scanner.phrase_text);
+    if (scanner.kind == Scanner::Source::kChunks) {
+      const bool is_free = node.low == 0 && node.high == kNoBound && phrases.empty();
+      Check(is_free && !chunks.empty() && uint8_t(chunks.back()) == Substrings::kSeam,
+            "a scanner has bad chunks");
+      scanner.source = IndexOf(sources_, chunks);
+    } else if (scanner.kind == Scanner::Source::kPrompt && prompt_) {
+      scanner.source = IndexOf(sources_, *prompt_);
+    }
+    if (!phrases.empty()) scanner.phrases = IndexOf(phrases_, phrases);
+  }
+
+  std::string_view ReadSpan(Scanner::Span& span) {
+    Node text{Kind::kText};
+    ReadText(text);
+    span = {text.low, text.high - text.low};
+    return std::string_view(table_.text).substr(span.offset, span.length);
+  }
+
+  template <typename Index>
+  using Indexes = std::map<std::pair<const char*, size_t>, std::shared_ptr<const Index>>;
+
+  // Scanners of the same text share its index.
+  template <typename Index>
+  std::shared_ptr<const Index> IndexOf(Indexes<Index>& known, std::string_view text) {
+    std::shared_ptr<const Index>& index = known[{text.data(), text.size()}];
+    if (!index) table_.index_bytes += (index = std::make_shared<Index>(text))->SizeInBytes();
+    return index;
+  }
+
   std::string_view words_;
+  const std::optional<std::string_view> prompt_;
+  Indexes<Substrings> sources_;
+  Indexes<Phrases> phrases_;
   std::vector<NodeId> rows_;
   Table table_;
 };
 
-// A lexeme holds only texts, classes, sequences, choices, repeats and intersections.
+// A lexeme holds only texts, classes, sequences, choices, repeats, intersections and scanners.
 class Extractor {
  public:
   explicit Extractor(const Table& table) : table_(table) {}
@@ -232,6 +281,13 @@ class Extractor {
       for (const auto& [low, high] : ranges) Put({low, high});
     } else if (node.kind == Kind::kRepeat) {
       Put({rows_[node.first], is_root ? 0 : node.low, is_root ? kNoBound : node.high});
+    } else if (node.kind == Kind::kScan) {
+      const Scanner& scanner = table_.scanners[node.index];
+      Put({scanner.is_json, node.low, node.high, int32_t(scanner.kind)});
+      for (const auto [offset, length] : {scanner.chunk_text, scanner.phrase_text}) {
+        Put({static_cast<int32_t>(text_.size()), length});
+        text_.append(table_.text, offset, length);
+      }
     } else {
       const size_t count = words_.size();
       Put({0});
@@ -249,8 +305,9 @@ class Extractor {
 
 }  // namespace
 
-Table Table::Load(std::string_view data, bool find_lexemes) {
-  Table table = Parser(data).Parse();
+Table Table::Load(std::string_view data, bool find_lexemes,
+                  std::optional<std::string_view> prompt) {
+  Table table = Parser(data, prompt).Parse();
   MarkLexemes(table, find_lexemes);
   table.MeasureLengths();
   SkipRefs(table);
@@ -262,7 +319,7 @@ Table Table::Load(std::string_view data, bool find_lexemes) {
 std::string Table::Extract(NodeId lexeme) const { return Extractor(*this).Write(lexeme); }
 
 int64_t Table::SizeInBytes() const {
-  int64_t size = sizeof(Table) + nodes.size() * sizeof(Node) + text.size();
+  int64_t size = sizeof(Table) + nodes.size() * sizeof(Node) + text.size() + index_bytes;
   for (const Characters& each : classes) size += sizeof(each) + 8 * each.ranges().size();
   for (const TokenSet& each : token_sets) size += sizeof(each) + 4 * each.ids.size();
   for (const Choice& each : choices) {

@@ -16,15 +16,19 @@
 //   kMembers   separator, low, high, n, (role, node) * n, m, (offset, length) * m
 //   kUnique    value, rest              Only as an item of kMembers.
 //   kCap       node, tokens             The node, which ends as soon as it can after these tokens.
+//   kScan      is_json, low, high, source, (offset, length) * 2
+//                                       A `Scanner`. The two texts are its chunks and its phrases.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "grammar/characters.h"
+#include "text/scanner.h"
 
 namespace grammar_guard {
 
@@ -54,6 +58,7 @@ enum class Kind : uint8_t {
   kMembers,
   kUnique,
   kCap,  // Once loaded, an empty node with the cap in `high`, in a sequence after the capped one.
+  kScan,
 };
 
 // When an item of kMembers may come; `Role` in grammar_guard/constraints/ir.py defines them.
@@ -69,7 +74,7 @@ struct Node {
   NodeId first = kNoNode, second = kNoNode;
   // Counts. For kText, where its bytes begin and end; for kBoth, `low` is a bound on its length.
   int32_t low = 0, high = 0;
-  int32_t index = 0;          // Into `classes`, `token_sets` or `choices`.
+  int32_t index = 0;          // Into `classes`, `token_sets`, `choices` or `scanners`.
   int32_t shortest = kNever;  // Of its matches. For kBoth it may be too low.
   // A node ranks above those that it can begin with. Nodes that can begin with each other are left
   // recursive: they share a rank, and are one of `Table::cycles`.
@@ -119,7 +124,8 @@ struct TokenSet {
 
 struct Table {
   // Throws std::invalid_argument for a malformed table. Any bytes are safe to give it.
-  static Table Load(std::string_view data, bool find_lexemes = true);
+  static Table Load(std::string_view data, bool find_lexemes = true,
+                    std::optional<std::string_view> prompt = std::nullopt);
 
   // The table of a lexeme. Equal lexemes give equal bytes. If it is a repeat, its counts are left
   // out, so that strings of every `maxLength` share one automaton.
@@ -145,7 +151,9 @@ struct Table {
   std::vector<Characters> classes;
   std::vector<TokenSet> token_sets;
   std::vector<Choice> choices;
+  std::vector<Scanner> scanners;
   std::vector<std::vector<NodeId>> cycles;
+  int64_t index_bytes = 0;  // Of the scanners' sources and phrases.
   bool has_both = false, has_unique = false, has_caps = false;
   bool has_unique_items = false;  // Not only unique keys.
 };

@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "logits/logits.h"
+#include "logits/measure.h"
 
 namespace grammar_guard {
 namespace {
@@ -69,8 +70,13 @@ void Screen(TensorView logits, TensorView status_out, int simd) {
   });
 }
 
-void MaskAndScreen(TensorView logits, TensorView pool_in, TensorView numbers_in,
-                   TensorView status_out, int simd) {
+struct Measures {
+  Vector<int32_t> slots;
+  Matrix<float> sums, kept;
+};
+
+void MaskRows(TensorView logits, TensorView pool_in, TensorView numbers_in, TensorView status_out,
+              int simd, const Measures* measures) {
   WithMinusInfinity(logits.dtype(), [&](auto minus_infinity) {
     using Bits = decltype(minus_infinity);
     const Matrix<Bits> values(logits);
@@ -80,14 +86,37 @@ void MaskAndScreen(TensorView logits, TensorView pool_in, TensorView numbers_in,
     Require(numbers.size == values.height, "numbers does not fit the logits");
     for (int64_t i = 0; i < values.height; ++i) {
       const Row<Bits> row{values[i], values.width, minus_infinity};
-      const int32_t number = numbers[i];
-      const Status found = number < 0 ? ScreenRow(row, AtMost(simd))
-                           : number < pool.height
-                               ? MaskAndScreenRow(row, pool[number], pool.width, AtMost(simd))
-                               : MaskAndScreenRow(row, nullptr, 0, AtMost(simd));
+      const int32_t number = numbers[i], slot = measures ? measures->slots[i] : -1;
+      const int64_t words = number >= 0 && number < pool.height ? pool.width : 0;
+      const uint32_t* mask = words ? pool[number] : nullptr;
+      Status found;
+      if (number < 0) {
+        found = ScreenRow(row, AtMost(simd));
+      } else if (slot < 0 || slot >= measures->kept.height) {
+        found = MaskAndScreenRow(row, mask, words, AtMost(simd));
+      } else {
+        found = MaskAndMeasureRow(reinterpret_cast<float*>(row.logits), row.width, mask, words,
+                                  *reinterpret_cast<Sums*>(measures->sums[i]), measures->kept[slot],
+                                  AtMost(simd));
+      }
       if (status[i] == kFine) status[i] = found;
     }
   });
+}
+
+void MaskAndScreen(TensorView logits, TensorView pool, TensorView numbers, TensorView status,
+                   int simd) {
+  MaskRows(logits, pool, numbers, status, simd, nullptr);
+}
+
+void MaskAndMeasure(TensorView logits, TensorView pool, TensorView numbers, TensorView status,
+                    int simd, TensorView slots, TensorView sums, TensorView kept) {
+  const Matrix<float> values(logits);
+  const Measures out{Vector<int32_t>(slots), Matrix<float>(sums), Matrix<float>(kept)};
+  Require(out.slots.size == values.height && out.sums.height == values.height &&
+              out.sums.width == 4 && out.kept.width == values.width,
+          "the measures do not fit the logits");
+  MaskRows(logits, pool, numbers, status, simd, &out);
 }
 
 int BestSimdLevel() { return static_cast<int>(BestSimd()); }
@@ -99,5 +128,6 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(apply_to_all, ApplyToAll)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(apply_to_rows, ApplyToRows)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(screen, Screen)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(mask_and_screen, MaskAndScreen)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(mask_and_measure, MaskAndMeasure)
 
 }  // namespace grammar_guard

@@ -8,6 +8,19 @@ namespace {
 constexpr int kDeepestPlan = 500;  // Repeats and members inside each other.
 constexpr int kEntryBytes = 96;
 
+// It need not be the shortest, but it too goes on in the same way from any part of itself.
+std::optional<std::string> EndingOf(const Scanner& scanner, Scan scan, Usage& usage) {
+  std::string ending;
+  while (!scanner.MayEnd(scan)) {
+    usage.Spend(16);
+    const ByteSet bytes = scanner.FirstBytes(scan), unescaped = bytes & ~ByteSet::Of('\\');
+    if (bytes.IsEmpty()) return std::nullopt;
+    ending += PreferredByte(unescaped.IsEmpty() ? bytes : unescaped);
+    scanner.ForEachStep(scan, ending.back(), [&](const Scan& next) { scan = next; });
+  }
+  return ending;
+}
+
 }  // namespace
 
 int32_t Completions::Need(StateId state) {
@@ -98,7 +111,8 @@ std::vector<Completions::Move> Completions::ToNearest(const StateId* begin, cons
   for (const StateId* stack = begin; stack != end; ++stack) {
     least = std::min(least, automaton_.Distance(*stack));
   }
-  const bool is_exact = !table_.has_unique && (!table_.has_both || automaton_.lexemes_);
+  const bool is_exact =
+      !table_.has_unique && table_.scanners.empty() && (!table_.has_both || automaton_.lexemes_);
   std::vector<Move> moves;
   for (const StateId* stack = begin; stack != end; ++stack) {
     if (automaton_.Distance(*stack) == least || !is_exact) moves.push_back({here, *stack});
@@ -119,6 +133,10 @@ Completions::Move Completions::FirstMove(StateId id, const Spellings& here, int 
     if (!own) own = std::make_unique<Completions>(lexeme.automaton, trie_, meter_);
     return {own->Finish(state, here, depth), cell.rest};
   };
+  const auto in_scan = [&](const Scan& scan) -> Move {
+    const auto ending = EndingOf(automaton_.ScannerOf(cell), scan, automaton_.usage());
+    return ending ? Move{spell(*ending), cell.rest} : Move();
+  };
   const auto by_id = [&]() -> Move {
     return {here.Whole() == kNever ? Spellings() : Spellings({0, here.Whole() + 1}), cell.rest};
   };
@@ -131,6 +149,8 @@ Completions::Move Completions::FirstMove(StateId id, const Spellings& here, int 
       return by_id();
     case Frame::kLexeme:
       return in_lexeme(cell.lexeme.state);
+    case Frame::kScan:
+      return in_scan(automaton_.ScanOf(cell));
     case Frame::kRepeat:
       return {Rounds(node.first, cell.rounds.low, here, depth), cell.rest};
     case Frame::kItem:
@@ -163,6 +183,8 @@ Completions::Move Completions::FirstMove(StateId id, const Spellings& here, int 
   switch (node.kind) {
     case Kind::kTokens:
       return by_id();
+    case Kind::kScan:
+      return in_scan({});
     case Kind::kSequence:
       return {here, automaton_.Push(node.first, automaton_.Push(node.second, cell.rest))};
     case Kind::kChoice: {

@@ -55,6 +55,7 @@ bool Walk::AddStored(Place place, Cell thread) {
   if (thread.frame == Frame::kLexeme) {
     return AddStored(place, automaton_.LexemeOf(thread.node), thread.lexeme.state, thread.rest);
   }
+  if (thread.frame == Frame::kScan) return VisitScan(place, thread), true;
   if (thread.frame != Frame::kUnique) return false;
   const UniqueItem item = automaton_.UniqueItemOf(thread);
   if (item.text != UniqueItem::kForgotten) return false;

@@ -53,6 +53,8 @@ void Walk::VisitThread(Place place, StateId thread) {
   if (cell.frame == Frame::kUnique && automaton_.UniqueItemOf(cell).phase == ValueReader::kBare) {
     const ValueReader reader = automaton_.ReaderOf(cell);
     VisitBare(place, {thread, reader.pending.size(), automaton_.AfterValue(cell, "")}, reader);
+  } else if (cell.frame == Frame::kScan) {
+    VisitScan(place, cell);
   } else if (filter) {
     VisitChildren(place, thread, true);
   } else if (cell.frame == Frame::kText) {

@@ -9,6 +9,14 @@
 
 namespace grammar_guard {
 
+// The tokens of scanned text in which no phrase is under way, with what their walk found.
+struct ScanMask {
+  MaskPtr mask;
+  int32_t longest_after;
+  bool forgot;
+};
+using ScanMasks = std::unordered_map<StateId, ScanMask>;
+
 class Walk {
  public:
   // The tokens are added to `out`. Without `stored`, it looks up no lexeme's results.
@@ -25,6 +33,8 @@ class Walk {
   // If set, it is told of the tokens that were looked up and so not shown to `filter`: they stay in
   // a lexeme that `rest` follows, and leave at most this many bytes of it.
   std::function<void(int32_t bytes, StateId rest)> on_stored;
+  // If set, they are looked up and kept here. It needs `stored`, and no `filter`.
+  ScanMasks* scan_masks = nullptr;
   // If any, `exits` gets the nodes with one of these bytes that follow a match of a byte or more.
   ByteSet exit_bytes;
   std::vector<Exit> exits;
@@ -70,11 +80,18 @@ class Walk {
   void FindRepeats(Place place, const ValueReader& reader, const ByteSet& after,
                    std::vector<int32_t>& repeats);
 
+  // scans.cc
+  void VisitScan(Place place, Cell cell);
+  void FollowScan(Place place, Cell cell, const Scan& scan, bool may_exit);
+  bool AddWithoutPhrases(Place place, Cell cell);
+  bool FindPhrases(Place place, Cell cell, const Scan& scan, const Scan& blank, bool may_have_left,
+                   std::vector<int32_t>& tokens);
+
   // wide.cc
   void OverSlices(StateId state);
   void OverSlice(const Slice& slice, StateId state);
-  void Scan(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t begin, int32_t end,
-            StateId state);
+  void Sweep(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t begin, int32_t end,
+             StateId state);
   // The n for which the state takes just the strings of the alphabet that have up to n characters.
   std::optional<int> Reach(StateId state, const Alphabet& alphabet);
   // These add the states after one character, and return whether every character leads on.

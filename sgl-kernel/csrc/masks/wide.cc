@@ -6,12 +6,12 @@ namespace grammar_guard {
 void Walk::OverSlices(StateId state) {
   const Slices& slices = tokens_.slices();
   out_.bits.resize(tokens_.words());
-  Scan(slices.others, slices.flat_others, 0, slices.flat_others.size(), state);
+  Sweep(slices.others, slices.flat_others, 0, slices.flat_others.size(), state);
   for (const Slice& slice : slices.slices) OverSlice(slice, state);
 }
 
-void Walk::Scan(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t begin, int32_t end,
-                StateId start) {
+void Walk::Sweep(const Trie& trie, const std::vector<FlatNode>& nodes, int32_t begin, int32_t end,
+                 StateId start) {
   struct Level {
     StateId id;
     const State* state;
@@ -71,7 +71,7 @@ void Walk::OverSlice(const Slice& slice, StateId state) {
         bits[token >> 5] ^= uint32_t{(length <= reach) != (length <= usual)} << (token & 31);
       }
     }
-    if (reaches[i] < 0) Scan(slice.trie, slice.flat, head.begin, head.end, state);
+    if (reaches[i] < 0) Sweep(slice.trie, slice.flat, head.begin, head.end, state);
   }
   for (size_t w = 0; w < bits.size(); ++w) out_.bits[w] |= bits[w];
 }

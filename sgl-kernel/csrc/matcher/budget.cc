@@ -29,6 +29,11 @@ void Grammar::MeasureForClosing() {
       node.low =
           std::min(both.automaton.ExactDistance(both.automaton.Start(both.table.root)), kFar);
       distance_error_ = std::max(distance_error_, AddLengths(node.low, node.low + 32));
+    } else if (node.kind == Kind::kScan && table_.scanners[node.index].source) {
+      // A distance counts a character as one byte, and the rest of a chunk as well.
+      distance_scale_ = std::max(distance_scale_, 6);
+      distance_error_ =
+          std::max(distance_error_, RepeatLength(table_.scanners[node.index].chunk_text.length, 6));
     } else if (node.kind == Kind::kMembers) {
       for (const Option& item : table_.ChoiceOf(id).options) {
         const Node& unique = table_.nodes[item.node];

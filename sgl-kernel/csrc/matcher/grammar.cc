@@ -11,12 +11,38 @@ namespace {
 // In a frame, it stands for `Position::banked`. It is far above any count that is really banked.
 constexpr int32_t kBankedBeside = 5 * (kFar / 2);
 
+// A wall stands for each token that is not text, and for whatever is not valid UTF-8.
+std::string QuotableText(const Tokens& tokens, const std::vector<int64_t>& prompt) {
+  std::string text;
+  size_t whole = 0;
+  Utf8 utf8 = Utf8::kWhole;
+  for (const int64_t token : prompt) {
+    const bool is_text = tokens.KindOf(token) == TokenKind::kText;
+    for (const uint8_t byte : is_text ? tokens.BytesOf(token) : "\xFF") {
+      if ((utf8 = AfterByte(utf8, byte)) == Utf8::kInvalid) {
+        text.resize(whole++);
+        text += Substrings::kWall;
+        utf8 = AfterByte(Utf8::kWhole, byte);
+      }
+      if (utf8 == Utf8::kInvalid) {
+        utf8 = Utf8::kWhole;
+      } else {
+        text += byte;
+      }
+      if (utf8 == Utf8::kWhole) whole = text.size();
+    }
+    Check(text.size() <= limits::kLongestQuoted, "the prompt is too long to quote from");
+  }
+  return text.substr(0, whole);
+}
+
 }  // namespace
 
 Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vector<int32_t> spelled,
-                 bool closes)
+                 bool closes, const std::vector<int64_t>* prompt)
     : store_(std::move(store)),
-      table_(Table::Load(table)),
+      table_(prompt ? Table::Load(table, true, QuotableText(store_->tokens, *prompt))
+                    : Table::Load(table)),
       spelled_(std::move(spelled)),
       closes_(closes) {
   const Tokens& tokens = store_->tokens;
@@ -28,6 +54,8 @@ Grammar::Grammar(std::shared_ptr<Store> store, std::string_view table, std::vect
     Check(set.ids.empty() || (set.ids.front() >= 0 && set.ids.back() < tokens.size()),
           "a token terminal is outside the vocabulary");
   }
+  Check(!prompt || table_.nodes[table_.root].shortest != kNever,
+        "the prompt has no stretch of text that is long enough to quote");
   if (closes) MeasureForClosing();
 }
 
@@ -155,6 +183,7 @@ const Mask& Grammar::MaskAt(StateId id) {
     recipe.Clear();
     LexemeMasks* stored = store_->keeps_masks ? &store_->lexeme_masks : nullptr;
     Walk walk(live.automaton, store_->tokens, recipe, stored);
+    walk.scan_masks = stored ? &live.scan_masks : nullptr;
     walk.OverVocabulary(id);
     const auto measure = [&](StateId next) {
       walk.longest_after = std::max(walk.longest_after, live.automaton.Distance(next));

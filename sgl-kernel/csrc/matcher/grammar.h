@@ -28,9 +28,10 @@ struct Position {
 // the content of a quoted string. A token terminal takes tokens by id.
 class Grammar : public std::enable_shared_from_this<Grammar> {
  public:
-  // With `closes`, its requests may be given a budget of tokens to finish within.
+  // With `closes`, its requests may be given a budget of tokens to finish within. With a `prompt`,
+  // its quotes come from that, and so it serves one request.
   Grammar(std::shared_ptr<Store> store, std::string_view table, std::vector<int32_t> spelled,
-          bool closes);
+          bool closes, const std::vector<int64_t>* prompt = nullptr);
 
   Store& store() const { return *store_; }
   const Table& table() const { return table_; }
@@ -72,6 +73,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
     Completions completions;
     std::vector<MaskPtr> masks;  // Those that states point to.
     std::unordered_map<int32_t, MaskPtr> token_sets;
+    ScanMasks scan_masks;
     std::unordered_map<StateId, int32_t> most_need_after;
     std::map<std::pair<StateId, int64_t>, MaskPtr> walked;    // By the state without its values.
     std::map<std::pair<StateId, int64_t>, MaskPtr> narrowed;  // Null where nothing is removed.

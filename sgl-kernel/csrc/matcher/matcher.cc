@@ -134,6 +134,7 @@ bool Matcher::Give(State& next, int64_t token) {
   if (next.utf8 != Utf8::kWhole || answer_->MayTakeAnyBytes()) {
     if ((next.utf8 = store_->tokens.Utf8After(next.utf8, token)) == Utf8::kInvalid) return false;
   }
+  if (bad_words_ && !ThinksInGrammar() && !bad_words_->Read(next.words, token)) return false;
   return answer_->Accept(token);
 }
 
@@ -184,6 +185,14 @@ std::optional<std::string> Matcher::AnswerAt(size_t kept, const std::vector<int6
   }
   states_.insert(states_.end(), later.begin(), later.end());
   return text;
+}
+
+std::string Matcher::AnswerSoFar(size_t kept) const {
+  std::string bytes;
+  for (int32_t i = 0; i < states_[std::min(kept, length())].answer_length; ++i) {
+    bytes += store_->tokens.BytesOf(answer_->tokens()[i]);
+  }
+  return bytes;
 }
 
 bool Matcher::WasNarrowed(size_t count) {

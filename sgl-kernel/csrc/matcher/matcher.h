@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "matcher/answer.h"
+#include "matcher/bad_words.h"
 #include "matcher/thinking.h"
 
 namespace grammar_guard {
@@ -37,9 +38,11 @@ class Matcher {
  public:
   Matcher(std::shared_ptr<Store> store, std::unique_ptr<Answer> answer);
 
-  // Opening a reply takes these steps, each optional: tokens that begin the answer; `ThinkFirst`;
-  // tokens that begin the reply; and `Start`, from which on tokens are counted and may end it.
+  // Opening a reply takes these steps, each optional: tokens that begin the answer; `ThinkFirst`
+  // and `Forbid`; tokens that begin the reply; and `Start`, from which on tokens are counted and
+  // may end it.
   void ThinkFirst(ThinkingRules rules);
+  void Forbid(std::shared_ptr<const BadWords> words) { bad_words_ = std::move(words); }
   void Start(EndRules rules);
   // Narrows the masks so that the reply is complete within this many more tokens.
   void SetBudget(int64_t tokens);
@@ -74,6 +77,8 @@ class Matcher {
   bool IsComplete() { return IsComplete(now()); }
   // The answer's bytes, if the first `length` tokens followed by `extra` are a complete reply.
   std::optional<std::string> AnswerAt(size_t length, const std::vector<int64_t>& extra);
+  // The same bytes after the first `length` tokens, complete or not.
+  std::string AnswerSoFar(size_t length) const;
 
   // The tokens that its shortest ending takes. Its grammar has to be loaded for closing.
   int64_t Need();
@@ -101,6 +106,7 @@ class Matcher {
     int32_t partial = 0;
     int32_t thought = -1;  // Tokens of thinking, or -1 if it has not begun.
     int32_t answer_length = 0;
+    BadWords::Progress words;
   };
   struct Allowed {
     const Mask* mask;  // Without end ids.
@@ -112,6 +118,9 @@ class Matcher {
   const State& now() const { return states_.back(); }
   bool HasEnded() const { return now().outcome != Outcome::kTaken; }
   bool ThinksFreely() const { return now().phase == Phase::kThinking && !thinking_.is_in_grammar; }
+  bool ThinksInGrammar() const {
+    return now().phase == Phase::kThinking && thinking_.is_in_grammar;
+  }
   bool IsComplete(const State& state);
   bool IsLongEnough() const { return static_cast<int64_t>(length()) >= ends_.min_tokens; }
   int64_t TokensLeft() const { return budget_ - static_cast<int64_t>(length()); }
@@ -152,6 +161,7 @@ class Matcher {
   const std::unique_ptr<Answer> answer_;
   std::vector<State> states_{1};
   ThinkingRules thinking_;
+  std::shared_ptr<const BadWords> bad_words_;
   EndRules ends_;
   std::vector<int32_t> offered_ends_;
   int64_t budget_ = kNoBudget;

@@ -25,6 +25,11 @@ struct MarkersObject : ffi::Object {
   TVM_FFI_DECLARE_OBJECT_INFO_FINAL("grammar_guard.ThinkingMarkers", MarkersObject, ffi::Object);
 };
 
+struct BadWordsObject : ffi::Object {
+  std::shared_ptr<const BadWords> words;
+  TVM_FFI_DECLARE_OBJECT_INFO_FINAL("grammar_guard.BadWords", BadWordsObject, ffi::Object);
+};
+
 struct PoolObject : ffi::Object {
   std::shared_ptr<Store> store;
   ffi::Tensor rows;  // Keeps alive what the pool writes to.
@@ -64,11 +69,13 @@ int64_t StoreBytes(const StoreObject* self) { return self->store->usage->bytes; 
 int64_t StoreWork(const StoreObject* self) { return self->store->work_done; }
 
 ffi::ObjectRef GrammarLoad(const StoreObject* self, ffi::Bytes table, ffi::Bytes spelled,
-                           bool closes) {
+                           bool closes, ffi::Optional<ffi::Bytes> prompt) {
   auto object = ffi::make_object<GrammarObject>();
+  const std::vector<int64_t> ids = Unpack<int64_t>(prompt.value_or(ffi::Bytes()));
   object->grammar = Translated([&] {
     return std::make_shared<Grammar>(self->store, std::string_view(table.data(), table.size()),
-                                     Unpack<int32_t>(spelled), closes);
+                                     Unpack<int32_t>(spelled), closes,
+                                     prompt.has_value() ? &ids : nullptr);
   });
   return ffi::ObjectRef(std::move(object));
 }
@@ -87,6 +94,12 @@ ffi::ObjectRef MarkersNew(const StoreObject* self, ffi::Bytes end_ids, ffi::Byte
                                              TokenIds(self, tool_start_ids),
                                              TokenIds(self, banned));
   });
+  return ffi::ObjectRef(std::move(object));
+}
+
+ffi::ObjectRef BadWordsNew(const StoreObject* self, ffi::Bytes phrases, bool decodes) {
+  auto object = ffi::make_object<BadWordsObject>();
+  object->words = std::make_shared<BadWords>(self->store, std::string(phrases), decodes);
   return ffi::ObjectRef(std::move(object));
 }
 
@@ -152,6 +165,11 @@ void MatcherThinkFirst(const StoreObject* self, int64_t handle, const MarkersObj
   WithFields(self, handle, [&](Matcher& matcher) { matcher.ThinkFirst(std::move(rules)); });
 }
 
+void MatcherForbid(const StoreObject* self, int64_t handle, const BadWordsObject* bad) {
+  Require(&bad->words->store() == self->store.get(), "the words are another store's");
+  WithFields(self, handle, [&](Matcher& matcher) { matcher.Forbid(bad->words); });
+}
+
 void MatcherStart(const StoreObject* self, int64_t handle, ffi::Bytes ids, ffi::Bytes textual,
                   ffi::Bytes spelled, bool keeps_textual, int64_t min_tokens, bool may_wait) {
   EndRules rules{TokenIds(self, ids), TokenIds(self, textual), TokenIds(self, spelled),
@@ -207,6 +225,10 @@ ffi::Optional<ffi::Bytes> MatcherAnswer(const StoreObject* self, int64_t handle,
   });
   if (!text) return std::nullopt;
   return ffi::Bytes(*text);
+}
+
+ffi::Bytes MatcherAnswerSoFar(const StoreObject* self, int64_t handle, int64_t length) {
+  return WithFields(self, handle, [&](Matcher& matcher) { return matcher.AnswerSoFar(length); });
 }
 
 int64_t MatcherNeed(const StoreObject* self, int64_t handle) {
@@ -294,6 +316,9 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_load, GrammarLoad)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_rehearse, GrammarRehearse)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(grammar_bytes, GrammarBytes)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(markers_new, MarkersNew)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(bad_words_new, BadWordsNew)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_forbid, MatcherForbid)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_answer_so_far, MatcherAnswerSoFar)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open, MatcherOpen)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open_free, MatcherOpenFree)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(matcher_open_engine, MatcherOpenEngine)

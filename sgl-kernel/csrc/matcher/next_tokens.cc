@@ -31,8 +31,12 @@ Matcher::Allowed Matcher::InAnswer() {
     AutomatonAnswer& answer = ClosingAnswer();
     mask = &answer.grammar().MaskWithin(answer.state(), whole, TokensLeft());
   }
+  const bool is_narrowed = mask != &whole;
+  if (bad_words_ && !ThinksInGrammar()) {
+    mask = &bad_words_->Filter(*mask, now().words, answer_->AsAutomaton());
+  }
   const bool may_break = now().utf8 != Utf8::kWhole || answer_->MayTakeAnyBytes();
-  return {may_break ? &ValidUtf8(*mask) : mask, IsComplete(), mask != &whole};
+  return {may_break ? &ValidUtf8(*mask) : mask, IsComplete(), is_narrowed};
 }
 
 // The answer's tokens, and the one that starts to think where that may come instead.

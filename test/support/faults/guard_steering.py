@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from grammar_guard.hooks import Hook, apply
 
 _LONGEST_TOKEN = 32
-_ENDINGS = ('"', "}", "]", ",", "<", ":", "1")
+_ENDINGS = ('"', "}", "]", ",", "</", "<", ":", "1")
 _PARAMETER, _CALL_END = b"<parameter=", b"</parameter>\n</function>"
 
 here = SimpleNamespace(reqs=[], tokenizer=None, lengths=None, servings=[])
@@ -55,8 +55,6 @@ def preferences(script, output):
     elif written.rfind(_PARAMETER) > written.rfind(_CALL_END):
         done = max(n for n in range(len(_CALL_END)) if written.endswith(_CALL_END[:n]))
         rest = _CALL_END[done:]
-    elif written.rfind(b"<function=") > written.rfind(b"</function>") and written.endswith(b"<"):
-        rest = b"/function>"
     starts = (rest[:size] for size in range(1, min(len(rest), _LONGEST_TOKEN) + 1))
     logits |= {ids[start]: 200 + len(start) for start in starts if start in ids}
     if text.startswith(written) and len(written) in own:

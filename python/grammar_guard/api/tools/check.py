@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 from collections.abc import Callable
 from typing import Any
 
-from sglang.srt.runtime_context import get_observability
-
 from grammar_guard.api.blank import Messages, may_have_blank, without_blank
+from grammar_guard.api.errors import http_metrics
 from grammar_guard.api.reply import Reply
 from grammar_guard.api.split import decide_thinking, splits_here
 from grammar_guard.api.tools import schemas, workers
@@ -20,7 +18,6 @@ from grammar_guard.api.turn import Turn, current, failure
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
-from grammar_guard.metrics import Metrics
 
 logger = logging.getLogger("grammar_guard")
 
@@ -60,7 +57,7 @@ async def _read(
     contract = turn.contract
     if contract and (contract.strict or any(each.style != "json" for each in contract.syntaxes)):
         workers.start()
-    readings: dict[int, Any] = turn.replies if kind is Reply else {}
+    readings = turn.replies
     async with contextlib.aclosing(messages):
         await schemas.read_doubtful(turn)
         async for message in messages:
@@ -81,7 +78,7 @@ async def _take(turn: Turn, reading: Reply | Reading, choice: dict[str, Any]) ->
             await _check(turn, turn.contract, reading, is_complete=reason["type"] == "stop")
     except GuardError as error:
         rid, cause = choice["meta_info"]["id"], error.cause.value
-        _metrics().failures.labels(cause).inc()
+        http_metrics().failures.labels(cause).inc()
         logger.warning("Grammar Guard: request %r failed: %s tools", rid, cause)
         raise failure(error) from None
 
@@ -116,8 +113,3 @@ async def _check(
 
 def _broken(detail: str) -> GuardError:
     return GuardError(Cause.FINAL_CHECK, detail)
-
-
-@functools.cache
-def _metrics() -> Metrics:
-    return Metrics(enabled=get_observability().enable_metrics)

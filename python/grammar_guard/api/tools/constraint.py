@@ -15,13 +15,12 @@ from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.tools import grammar
 from grammar_guard.api.tools.contract import Contract, Format
 from grammar_guard.api.tools.request import contract_of, may_mask_unasked, refusal, syntaxes_of
-from grammar_guard.api.turn import Turn, current
+from grammar_guard.api.turn import Turn, current, settings
 from grammar_guard.constraints.forms import Kind
-from grammar_guard.constraints.options import stated_options
+from grammar_guard.constraints.options import KEYWORD, stated_options
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
 from grammar_guard.request.hints import Hints
-from grammar_guard.settings import Settings
 
 Params = dict[str, Any]
 
@@ -114,9 +113,10 @@ def _refuse_if_mask_only(turn: Turn, contract: Contract) -> None:
     """For calls whose schemas no mask enforces, but only `check.py`."""
     try:
         stated = [stated_options(schema, name) for name, schema in contract.parameters.items()]
+        stated.append(stated_options({KEYWORD: turn.options}, "the top of the request"))
     except GuardError as error:
         raise refusal(error.detail) from None
-    if contract.strict and (Settings.from_env().mask_only or any(o.mask_only for o in stated)):
+    if contract.strict and (settings().mask_only or any(o.mask_only for o in stated)):
         name = turn.serving.tool_call_parser
         detail = f"mask_only is on, and the tool parser {name} has no mask for optional calls"
         raise refusal(detail, Cause.UNSUPPORTED)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, get_args
@@ -15,17 +14,16 @@ from sglang.srt.environ import ToolStrictLevel, envs
 from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.tools.contract import Contract, Format
 from grammar_guard.api.tools.syntax import FRAME_PROSE, NAME_ENDS, SYNTAXES, Syntax
-from grammar_guard.api.turn import Turn, current, failure, family_of
+from grammar_guard.api.turn import Turn, current, failure, family_of, settings
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
 from grammar_guard.host import release
-from grammar_guard.settings import BACKEND, Settings
+from grammar_guard.settings import BACKEND
 
 _MODES = ("auto", "required")
 _ALLOWED_TOOLS = "grammar_guard_allowed_tools"
-_settings = functools.cache(Settings.from_env)
 
 
 @hook("sglang.srt.entrypoints.http_server.ORJSONRequest.json")
@@ -157,7 +155,7 @@ def may_mask_unasked(turn: Turn, params: dict[str, Any]) -> bool:
     has_no_masks = config("dllm_algorithm") or config("speculative_algorithm") == "UNO"
     is_framed = turn.is_read_from_ids or frames_answer(turn.serving._reasoning_detector)
     is_asked = any(params.get(name) for name in (*get_args(Kind), "ignore_eos"))
-    return _settings().auto_tools and not (has_no_masks or is_framed or is_asked)
+    return settings().auto_tools and not (has_no_masks or is_framed or is_asked)
 
 
 def is_guarded(serving: Any) -> bool:

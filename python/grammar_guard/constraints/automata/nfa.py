@@ -11,7 +11,7 @@ from grammar_guard.constraints.automata.alphabet import Alphabet
 from grammar_guard.constraints.automata.budget import Budget, TooLarge
 from grammar_guard.constraints.automata.dfa import Dfa, explore, intersection
 from grammar_guard.constraints.build import NOTHING, Ranges, holds
-from grammar_guard.constraints.ir import Alt, Both, Chars, Node, Ref, Repeat, Seq, Text
+from grammar_guard.constraints.ir import Alt, Both, Chars, Node, Ref, Repeat, Scanned, Seq, Text
 from grammar_guard.constraints.walk import postorder
 
 
@@ -211,3 +211,5 @@ def _sets(nodes: Iterable[Node], budget: Budget) -> Iterator[Ranges]:
             yield node.ranges
         elif isinstance(node, Text):
             yield from (((code, code),) for code in map(ord, set(node.value)))
+        elif isinstance(node, Scanned):
+            raise TooLarge

@@ -20,7 +20,7 @@ def read_gbnf(text: str, settings: Settings) -> Reading:
     nodes = postorder(*grammar.rules) if "max_chars" in text else ()
     needs_xgrammar = any(isinstance(n, Capped) and n.characters is not None for n in nodes)
     if needs_xgrammar:
-        grammar, dropped = for_xgrammar(grammar)
+        grammar, dropped = for_xgrammar(grammar, settings)
         if dropped:
             raise GuardError(Cause.UNSUPPORTED, f"no mask can enforce {dropped[0]}")
     return Reading(grammar, needs_xgrammar=needs_xgrammar, literals=literals)

@@ -14,6 +14,7 @@ from grammar_guard.constraints.assembly import Assembly
 from grammar_guard.constraints.build import (
     ANY_CHAR,
     ANY_TEXT,
+    EMPTY,
     NOTHING,
     all_of,
     alt,
@@ -23,7 +24,7 @@ from grammar_guard.constraints.build import (
 )
 from grammar_guard.constraints.dead_rules import Origin
 from grammar_guard.constraints.forms import Reading
-from grammar_guard.constraints.ir import Grammar, Node, Ref, Token
+from grammar_guard.constraints.ir import Grammar, Node, Ref, Scanned, Token
 from grammar_guard.constraints.lark.heads import Heads
 from grammar_guard.constraints.lark.ignoring import Gaps
 from grammar_guard.constraints.lark.leaves import Json, Pattern, Substring
@@ -33,7 +34,6 @@ from grammar_guard.constraints.lark.terminals import Regexes, counts
 from grammar_guard.constraints.limits import too_large
 from grammar_guard.constraints.places import Malformed, excerpt, line_and_column
 from grammar_guard.constraints.styles.embedded import Embedded
-from grammar_guard.constraints.substrings import substrings
 from grammar_guard.errors import Cause, GuardError
 
 _LAZY = ("lazy", "suffix", "stop")
@@ -112,10 +112,11 @@ class _Rules:
             case Token():
                 return seq(gaps.last, assembly.token(leaf))
             case Substring(chunks):
-                return seq(gaps.last, substrings(chunks, self._rules, assembly.settings))
+                kept = tuple(filter(None, chunks))
+                return seq(gaps.last, self._rules.add(Scanned(chunks=kept) if kept else EMPTY))
             case Json(schema):
                 embedded = Embedded(schema, f"({self._place(position)})")
-                return seq(gaps.before("{"), assembly.schema(embedded, {}))
+                return seq(gaps.before("{"), assembly.schema(embedded))
         self._nodes[name, gaps] = seq(gaps.before("{"), assemble(leaf, assembly))
         return self._nodes[name, gaps]
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from grammar_guard import limits
-from grammar_guard.constraints import walk
+from grammar_guard.constraints import build, walk
 from grammar_guard.constraints.automata import Budget
 from grammar_guard.constraints.build import NOTHING, is_nothing
 from grammar_guard.constraints.forms import Reading
@@ -26,9 +26,17 @@ from grammar_guard.settings import Settings
 
 __all__ = ["pattern_node", "read_regex", "read_terminal"]
 
+_LITERAL = r"(?:[^][\\|(){}?*+.^$]++|\\[^0-9A-Za-z])*+"
+_CHOICES = re.compile(rf"\(\?:({_LITERAL}(?:\|{_LITERAL})++)\)")
+_CHOICE = re.compile(rf"({_LITERAL})\|")
+_ESCAPED = re.compile(r"\\(.)", re.DOTALL)
+
 
 def read_regex(text: str, settings: Settings) -> Reading:
     """A reply satisfies the reading only if it satisfies Python's `re.fullmatch`."""
+    if choices := _CHOICES.fullmatch(text):  # As `guided_choice` is. Python's parser is slow.
+        values = (_ESCAPED.sub(r"\1", each) for each in _CHOICE.findall(f"{choices[1]}|"))
+        return Reading(Grammar((build.alt(*map(build.text, values)),)))
     reading = _reading(text, settings, stops_early=False)
     if reading.form == Grammar((NOTHING,)):
         raise GuardError(Cause.UNSATISFIABLE, "the regex can match nothing")
@@ -55,20 +63,22 @@ def _reading(text: str, settings: Settings, stops_early: bool) -> Reading:
 _kept_reading = lru_cache(maxsize=limits.KEPT_NODES)(_reading)
 
 
-def pattern_node(pattern: str, settings: Settings) -> tuple[Node, bool]:
+def pattern_node(pattern: str, settings: Settings, wide: bool = False) -> tuple[Node, bool]:
     """The strings in which both ECMA-262 and Python find the pattern, and whether that is exact.
 
     If not, the node is a superset. It has no `Ref`, may hold a `Both`, and is
-    `NOTHING` for a pattern that no string matches.
+    `NOTHING` for a pattern that no string matches. `wide` asks for those in which either finds it.
     """
-    node, inexact = _node(parse(pattern, settings)[1], PATTERN, settings)
-    return node, not inexact or is_nothing(node)
+    node, inexact = _node(parse(pattern, settings)[1], PATTERN, settings, wide)
+    return node, not inexact or (is_nothing(node) and not wide)
 
 
-def _node(tree: Any, dialect: Dialect, settings: Settings) -> tuple[Node, list[str]]:
+def _node(
+    tree: Any, dialect: Dialect, settings: Settings, wide: bool = False
+) -> tuple[Node, list[str]]:
     """With the kinds of syntax for which it is only a superset."""
     translator = Translator(dialect, settings)
-    node = translator.translate(tree)
+    node = translator.translate(tree, negated=wide)
     if walk.size(node) > settings.max_grammar_nodes:
         raise too_large(settings)
     resolver = Resolver(translator.looks, Budget(limits.REGEX_STEPS))

@@ -20,6 +20,7 @@ from grammar_guard.constraints.build import ANY_TEXT, NOTHING, alt, both, repeat
 from grammar_guard.constraints.ir import Alt, Both, Node, Ref, Repeat, Seq
 from grammar_guard.constraints.regex.edges import decide
 from grammar_guard.constraints.regex.translate import without_looks
+from grammar_guard.constraints.regex.words import without_words
 
 
 class Resolver:
@@ -47,6 +48,8 @@ class Resolver:
         with suppress(TooLarge):
             if isinstance(node, Seq) and (split := self._split(node.items)) is not None:
                 return split
+        if parts := without_words(node, self._looks):
+            return both(*_conjuncts(self.resolve(parts[0])), parts[1])
         dfa = dfa or self._automaton(node, limits.LOOKAROUND_STEPS)
         return self._plain(node, dfa, 300) or self._counts_apart(node, dfa)
 

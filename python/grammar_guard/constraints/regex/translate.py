@@ -64,8 +64,8 @@ class Translator:
         self._referenced: set[int] = set()
         self._has_scoped_flags = False
 
-    def translate(self, tree: Any) -> Node:
-        scope = _Scope(tree.state.flags)
+    def translate(self, tree: Any, negated: bool = False) -> Node:
+        scope = _Scope(tree.state.flags, negated)
         node = self._sequence(tree, scope)
         if self._referenced:
             # Only now is it known which groups are worth writing out case by case.
@@ -86,7 +86,7 @@ class Translator:
                 letters.clear()
             nodes.append(self._item(code, argument, scope))
             if code is op.SUBPATTERN and argument[0] in self._referenced:
-                values = _strings(nodes[-1], limits.BACKREFERENCE_CASES // scope.cases)
+                values = few_strings(nodes[-1], limits.BACKREFERENCE_CASES // scope.cases)
                 if values:
                     inner = replace(scope, cases=scope.cases * max(2, len(values)))
                     rest = items[index + 1 :]
@@ -221,7 +221,7 @@ def without_looks(node: Node) -> Node:
     return walk.transform(node, lambda part: EMPTY if isinstance(part, Ref) else part)
 
 
-def _strings(root: Node, most: int) -> list[str] | None:
+def few_strings(root: Node, most: int) -> list[str] | None:
     """All that a node matches, if that is at most `most` short strings."""
 
     def product(parts: list[set[str]]) -> set[str] | None:

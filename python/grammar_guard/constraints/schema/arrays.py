@@ -23,7 +23,7 @@ from grammar_guard.constraints.ir import Node, Role
 from grammar_guard.constraints.schema.counting import few_values
 from grammar_guard.constraints.schema.layout import series
 from grammar_guard.constraints.schema.model import Schema, Term, joined
-from grammar_guard.constraints.schema.shapes import Array, Scalar, Shape
+from grammar_guard.constraints.schema.shapes import Array, Scalar, Shape, String
 from grammar_guard.constraints.schema.source import place
 
 if TYPE_CHECKING:
@@ -87,10 +87,10 @@ def _distinct(
     shape: Array, values: list[Any] | None, high: int | None, pointer: str, writer: Writer
 ) -> Node | None:
     """Items of one term, whose scalars the masks keep distinct. None where they cannot."""
-    syntax, shapes = writer.syntax, writer.solver.shapes(shape.rest)
+    syntax, shapes = writer.syntax, writer.in_scope(writer.solver.shapes(shape.rest))
     scalars: list[Shape] = [each for each in shapes if isinstance(each, Scalar)]
     items: list[tuple[Node, Role]]
-    if syntax.is_json and scalars:
+    if syntax.is_json and scalars and all(map(_can_be_compared, scalars)):
         value = writer.rules.shared(writer.union(scalars, writer.pointer_of(shape.rest)))
         items = [(unique(value), "repeated")]
         if len(scalars) < len(shapes):
@@ -102,6 +102,14 @@ def _distinct(
     else:
         return None
     return members(items, syntax.separator, shape.low, high)
+
+
+def _can_be_compared(shape: Shape) -> bool:
+    """The automaton compares values in an automaton of their own, which all requests share."""
+    if not isinstance(shape, String) or shape.values is not None:
+        return True
+    has_grammar = any(each.text.startswith("lark:") for each in shape.languages)
+    return not (shape.quote or has_grammar or len(shape.excludes) > limits.PHRASES_BESIDE_RULES)
 
 
 def _counting(shape: Array, high: int | None, writer: Writer) -> Node | None:

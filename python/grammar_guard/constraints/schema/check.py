@@ -12,10 +12,11 @@ from typing import Any
 
 import jsonschema_rs
 
+from grammar_guard import limits
 from grammar_guard.constraints.build import SURROGATE
 from grammar_guard.constraints.schema.document import Document
-from grammar_guard.constraints.schema.model import IN_PLACE, NESTED, Schema
-from grammar_guard.constraints.schema.patterns import Patterns
+from grammar_guard.constraints.schema.model import IN_PLACE, LANGUAGE, NESTED, Schema
+from grammar_guard.constraints.schema.patterns import Patterns, holds_phrase
 from grammar_guard.constraints.schema.shapes import Placed
 from grammar_guard.constraints.schema.source import child, load, shown
 from grammar_guard.constraints.schema.validator import new_validator
@@ -92,6 +93,8 @@ class Checker:
         self._indexes = {schema: str(index) for index, schema in enumerate(document.schemas)}
         self._patterns = Patterns(settings)
         self._overruled = overruled
+        branching = IN_PLACE - {"$ref"}
+        self._has_branches = any(not branching.isdisjoint(s.keywords) for s in self._schemas)
         self._definitions = {index: self._restated(s) for s, index in self._indexes.items()}
         self._patterned = [s for s in self._schemas if s.keywords.get("patternProperties")]
         self._validator = self._new_validator(self._definitions)
@@ -118,17 +121,36 @@ class Checker:
             raise GuardError(Cause.FINAL_CHECK, _TOO_DEEP) from None
 
     def _new_validator(self, definitions: dict[str, Any]) -> jsonschema_rs.Draft202012Validator:
-        schemas, patterns = self._schemas, self._patterns
-
-        def matches(index: str, value: str) -> bool:
-            schema = schemas[int(index)]
-            return patterns.matches(Placed(schema.keywords["pattern"], schema.pointer), value)
-
+        schemas = self._schemas
+        tests = {"pattern": self._matches, LANGUAGE: self._follows, "excludes": self._is_clean}
         try:
-            return new_validator({"$defs": definitions, "$ref": "#/$defs/0"}, matches)
+            return new_validator({"$defs": definitions, "$ref": "#/$defs/0"}, tests)
         except ValueError:
             detail = f"the schema at {shown(schemas[0].pointer)} cannot be checked"
             raise GuardError(Cause.UNSUPPORTED, detail) from None
+
+    # Each of these keywords has the index of its schema as its value.
+
+    def _matches(self, index: str, value: Any) -> bool:
+        schema = self._schemas[int(index)]
+        pattern = Placed(schema.keywords["pattern"], schema.pointer)
+        return not isinstance(value, str) or self._patterns.matches(pattern, value)
+
+    def _follows(self, index: str, value: Any) -> bool:
+        if not isinstance(value, str):
+            return True
+        schema = self._schemas[int(index)]
+        source = Placed(schema.keywords[LANGUAGE], schema.pointer)
+        # Parsing is slow, and would only repeat what the masks enforced.
+        is_long = len(value) > limits.REPARSED_STRING and not self._has_branches
+        is_masked = is_long and not self._patterns.language(source).deferred
+        return is_masked or self._patterns.follows(source, value)
+
+    def _is_clean(self, index: str, value: Any) -> bool:
+        if isinstance(value, str):
+            return not holds_phrase(value, self._schemas[int(index)].options.excludes)
+        held = value.values() if isinstance(value, dict) else value
+        return not isinstance(value, dict | list) or all(self._is_clean(index, v) for v in held)
 
     def _explained(self, error: jsonschema_rs.ValidationError) -> str:
         path = [str(step) for step in error.schema_path]
@@ -141,7 +163,7 @@ class Checker:
         return f"the reply breaks {keyword} at {shown(where)} (schema: {rule})"
 
     def _reference(self, schema: Schema) -> Any:
-        if not schema.keywords or schema.keywords.get("enum") == []:
+        if not (schema.keywords or schema.states_options) or schema.keywords.get("enum") == []:
             return not schema.keywords
         return {"$ref": f"#/$defs/{self._indexes[schema]}"}
 
@@ -149,6 +171,8 @@ class Checker:
         if schema.keywords.get("enum") == []:
             return False
         out: dict[str, Any] = {}
+        if schema.states_options and schema.options.excludes:
+            out["excludes"] = self._indexes[schema]
         targets = []
         for name, value in schema.keywords.items():
             if name in ("$ref", "$dynamicRef"):
@@ -157,6 +181,9 @@ class Checker:
                 if "string" in schema.keywords.get("type", ("string",)):
                     self._patterns.node(Placed(value, schema.pointer))
                     out[name] = self._indexes[schema]
+            elif name == LANGUAGE:
+                self._patterns.language(Placed(value, schema.pointer))
+                out[name] = self._indexes[schema]
             elif name == "patternProperties":
                 for pattern in value:
                     self._patterns.node(Placed(pattern, schema.pointer))

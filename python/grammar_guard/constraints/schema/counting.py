@@ -56,7 +56,7 @@ def _numbers(shape: Numeric, enough: int) -> list[Decimal] | None:
 
 
 def _strings(shape: String, enough: int, pointer: str, strings: Strings) -> list[str] | None:
-    if not (shape.patterns or shape.not_patterns or shape.high == 0):
+    if not (shape.patterns or shape.not_patterns or shape.languages or shape.high == 0):
         return None
     node, _ = strings.decoded(shape.but(not_values=()), pointer)
     banned = shape.not_values

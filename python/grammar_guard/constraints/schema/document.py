@@ -7,12 +7,20 @@ from decimal import Decimal
 from typing import Any
 
 from grammar_guard import limits
-from grammar_guard.constraints.options import KEYWORD, MARK, UNSTATED, Options, stated_options
+from grammar_guard.constraints.options import (
+    KEYWORD,
+    MARK,
+    UNSTATED,
+    Options,
+    check_spelling,
+    stated_options,
+)
 from grammar_guard.constraints.schema.model import (
     COUNTS,
     DEPENDENCIES,
     IN_PLACE,
     KEYWORDS,
+    LANGUAGE,
     NESTED,
     NUMBERS,
     Schema,
@@ -51,6 +59,8 @@ class Document:
             schema, location, self._scope, self._depth, self._links = self._pending.popleft()
             self._options = schema.options
             self._read(schema.keywords, location)
+            if location.value.get("nullable") is True:
+                self._allow_null(schema)
         self._check_chains()
         self.stated = tuple(self._stated)
         """The options of each schema that states some."""
@@ -82,6 +92,8 @@ class Document:
         )
         self.schemas.append(schema)
         if isinstance(value, dict):
+            if not KEYWORDS.issuperset(value):
+                check_spelling(value, shown(pointer))
             self._pending.append((schema, Location(value, pointer, resource), scope, depth, links))
         return schema
 
@@ -113,11 +125,20 @@ class Document:
                 _read_number(out, name, source, at.pointer)
             else:
                 self._read_other(out, name, value, at.pointer)
-        if source.get("nullable") is True and "type" in out:
-            out["type"] = [*dict.fromkeys([*out["type"], "null"])]
         if "if" not in out:
             out.pop("then", None)
             out.pop("else", None)
+
+    def _allow_null(self, schema: Schema) -> None:
+        """OpenAPI's `nullable`. As there, an `enum` beside it has to list null itself."""
+        keywords, pointer = schema.keywords, schema.pointer
+        if not {"$ref", "allOf", "anyOf", "oneOf"}.isdisjoint(keywords):
+            others = Schema(pointer, dict(keywords), options=schema.options)
+            null = Schema(pointer, {"type": ["null"]})
+            self.schemas += others, null
+            schema.keywords = {"anyOf": [others, null]}
+        elif "type" in keywords:
+            keywords["type"] = [*dict.fromkeys([*keywords["type"], "null"])]
 
     def _target(self, name: str, reference: Any, at: Location) -> Schema:
         if not isinstance(reference, str):
@@ -171,7 +192,7 @@ class Document:
 
     def _read_other(self, out: dict[str, Any], name: str, value: Any, pointer: str) -> None:
         if name == "type":
-            types = value if isinstance(value, list) else [value]
+            types = [str(each).lower() for each in (value if isinstance(value, list) else [value])]
             if any(each not in TYPES for each in types):
                 refuse(name, pointer, f"must be among {', '.join(TYPES)}")
             if types:
@@ -182,6 +203,12 @@ class Document:
                 refuse(name, pointer, "must be an array")
             self._check_values(name, values, pointer, self._depth)
             out[name] = value
+        elif name == LANGUAGE:
+            match value:
+                case {"syntax": "regex" | "lark" as syntax, "definition": str(definition)}:
+                    out[name] = f"{syntax}:{definition}"
+                case _:
+                    refuse(name, pointer, "needs a syntax, regex or lark, and a definition")
         elif name == "required":
             if not isinstance(value, bool):  # Draft 3's flag, which later drafts do not read.
                 out[name] = _names(name, value, pointer)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from os.path import commonprefix
@@ -28,7 +29,7 @@ from grammar_guard.constraints.build import (
     subtract,
     text,
 )
-from grammar_guard.constraints.ir import Both, Chars, Node, Text
+from grammar_guard.constraints.ir import Both, Chars, Node, Scanned, Text
 from grammar_guard.constraints.schema.digits import HEX, span
 from grammar_guard.constraints.schema.reuse import cached_for_node
 
@@ -54,6 +55,8 @@ def encoded(decoded: Node) -> Node:
     def encode(node: Node, parts: list[Node]) -> Node:
         if isinstance(node, Text):
             return spelt(node.value)
+        if isinstance(node, Scanned):
+            return replace(node, is_json=True)
         return _character(node.ranges) if isinstance(node, Chars) else walk.rebuild(node, parts)
 
     return walk.fold(decoded, encode)

@@ -312,7 +312,8 @@ def _hull(shapes: list[Any], where: str) -> Shape:
     if isinstance(first, Scalar):
         finite = all(shape.values for shape in shapes)
         values = reduce(merged, (shape.values for shape in shapes)) if finite else None
-        return type(first)(values=values, **flags)
+        hull = type(first)(values=values, **flags)
+        return reduce(String.under, shapes, hull) if isinstance(hull, String) else hull
     flags["options"] = first.options
     if isinstance(first, Array):
         return Array(speaks_of_others=True, **flags)

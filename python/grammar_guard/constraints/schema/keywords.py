@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from grammar_guard.constraints.schema.formats import is_known_format
-from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, term_of
+from grammar_guard.constraints.schema.model import LANGUAGE, NO_VALUE, Schema, Term, term_of
 from grammar_guard.constraints.schema.shapes import (
     EVERYTHING,
     Array,
@@ -34,7 +34,7 @@ _KEYWORDS = {
     "null": set(),
     "boolean": set(),
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
-    "string": {"minLength", "maxLength", "pattern", "format"},
+    "string": {"minLength", "maxLength", "pattern", "format", LANGUAGE},
     "array": _SUGGESTS["array"] | {"minItems", "maxItems", "uniqueItems", "contains"},
     "object": _SUGGESTS["object"]
     | {"patternProperties", "propertyNames", "required", "minProperties", "maxProperties"},
@@ -115,6 +115,9 @@ def _string(schema: Schema, flags: dict[str, Any]) -> Shape:
         high=keywords.get("maxLength"),
         patterns=(Placed(pattern, schema.pointer, demanded=True),) if pattern else (),
         formats=(Placed(name, schema.pointer, demanded=True),) if is_known_format(name) else (),
+        languages=(Placed(keywords[LANGUAGE], schema.pointer),) if LANGUAGE in keywords else (),
+        quote=schema.options.quote,
+        excludes=schema.options.excludes,
         **flags,
     )
 

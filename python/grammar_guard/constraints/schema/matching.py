@@ -5,8 +5,10 @@ A set of positions in the string is an integer, with one bit for each. Nothing b
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from grammar_guard.constraints.build import holds
-from grammar_guard.constraints.ir import Alt, Both, Chars, Node, Repeat, Seq, Text
+from grammar_guard.constraints.ir import Alt, Both, Chars, Node, Repeat, Scanned, Seq, Text
 
 
 def matches(node: Node, value: str) -> bool:
@@ -17,6 +19,21 @@ def matches(node: Node, value: str) -> bool:
 def has_length(node: Node, low: int, high: int) -> bool:
     """Whether a node with no `Both` has a match of one of these lengths."""
     return bool(_Lengths(" " * high).after(node, 1) >> low)
+
+
+def scanned_ends(node: Scanned, text: str, at: int) -> Iterable[int]:
+    """Where a match from `at` may end. A quote may be any text here."""
+    if not node.chunks:
+        found = (start + len(each) for each in node.excluded if (start := text.find(each, at)) >= 0)
+        stop = min(found, default=len(text) + 1)
+        return range(at + node.low, stop if node.high is None else min(stop, at + node.high + 1))
+    ends = {at}
+    for first in range(len(node.chunks)):
+        index, end = first, at
+        while index < len(node.chunks) and text.startswith(node.chunks[index], end):
+            ends.add(end := end + len(node.chunks[index]))
+            index += 1
+    return sorted(ends)
 
 
 class _Positions:
@@ -52,6 +69,12 @@ class _Positions:
                     for item in items:
                         shared &= self.after(item, start)
                     ends |= shared
+                return ends
+            case Scanned():
+                while start := starts & -starts:
+                    starts ^= start
+                    for end in scanned_ends(node, self._value, start.bit_length() - 1):
+                        ends |= 1 << end
                 return ends
             case Repeat():
                 return self._after_repeat(node, starts)

@@ -45,6 +45,12 @@ Term = tuple[Schema, ...]
 
 NO_VALUE: Term = (Schema("", {"enum": []}, flat=True),)
 
+LANGUAGE = "x-grammar"
+"""`{"syntax": "regex" or "lark", "definition": ...}`: what the whole of a string must follow.
+
+In `Schema.keywords` it is the syntax, a colon and the definition.
+"""
+
 IN_PLACE = frozenset(
     {"$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
     | {"dependentSchemas"}
@@ -62,7 +68,7 @@ NUMBERS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum
 DEPENDENCIES = frozenset({"dependencies", "dependentRequired", "dependentSchemas"})
 KEYWORDS = frozenset(
     {"type", "enum", "const", "required", "pattern", "format", "uniqueItems", "$recursiveRef"}
-).union(IN_PLACE, NESTED, COUNTS, NUMBERS, DEPENDENCIES)
+).union({LANGUAGE}, IN_PLACE, NESTED, COUNTS, NUMBERS, DEPENDENCIES)
 """Those that constrain a value by themselves, in any draft."""
 
 BY_NAME = frozenset(

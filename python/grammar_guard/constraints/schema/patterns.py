@@ -1,4 +1,4 @@
-"""A schema's patterns and formats: as nodes for the mask, and as tests of one string."""
+"""A schema's patterns, formats and grammars: as nodes for the mask, and as tests of one string."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 from grammar_guard import limits
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata import Budget, TooLarge, share_a_string
 from grammar_guard.constraints.build import ANY_CHAR, both, repeat, seq
+from grammar_guard.constraints.forms import Reading
 from grammar_guard.constraints.ir import Both, Node, Repeat
 from grammar_guard.constraints.regex import pattern_node
 from grammar_guard.constraints.regex.syntax import parse
 from grammar_guard.constraints.schema.formats import FORMATS
 from grammar_guard.constraints.schema.matching import matches
+from grammar_guard.constraints.schema.model import LANGUAGE
 from grammar_guard.constraints.schema.reuse import cached_for_node
 from grammar_guard.constraints.schema.shapes import Placed, String
 from grammar_guard.constraints.schema.source import place
@@ -45,6 +48,26 @@ class Patterns:
         node, search = self._pattern(pattern)
         return node, search is None
 
+    def wide_node(self, pattern: Placed) -> Node | None:
+        """The strings in which ECMA-262 or Python finds it. None if there is no exact node."""
+        self._pattern(pattern)  # It refuses a bad one.
+        node, is_exact = _wide_node(pattern.text, self._settings, True)
+        return node if is_exact else None
+
+    def language(self, source: Placed) -> Reading:
+        from grammar_guard.constraints.languages import read_language  # Lark holds schemas too.
+
+        try:
+            return read_language(source.text, self._settings)
+        except GuardError as error:
+            detail = f"{place(LANGUAGE, source.pointer)}: {error.detail}"
+            raise GuardError(error.cause, detail) from None
+
+    def follows(self, source: Placed, value: str) -> bool:
+        from grammar_guard.constraints.languages import follows
+
+        return follows(source.text, value, self._settings)
+
     def matches(self, pattern: Placed, value: str) -> bool:
         node, search = self._pattern(pattern)
         return matches(node, value) and (search is None or search.search(value) is not None)
@@ -60,8 +83,10 @@ class Patterns:
         return shape.but(formats=tuple(dict.fromkeys(kept)))
 
     def passing(self, shape: String, values: Iterable[str]) -> Iterable[str]:
-        """The values that the shape's patterns and formats allow."""
-        if not (shape.patterns or shape.not_patterns or shape.formats):
+        """The values that the shape's patterns, formats, grammars and excluded phrases allow."""
+        if shape.excludes:
+            values = (value for value in values if not holds_phrase(value, shape.excludes))
+        if not (shape.patterns or shape.not_patterns or shape.formats or shape.languages):
             return values
         tests = [_format_test(name.text) for name in shape.formats]
         return (
@@ -70,6 +95,7 @@ class Patterns:
             if all(self.matches(pattern, value) for pattern in shape.patterns)
             and not any(self.matches(pattern, value) for pattern in shape.not_patterns)
             and all(test(value) for test in tests)
+            and all(self.follows(each, value) for each in shape.languages)
         )
 
     def _conflict(self, name: Placed, patterns: tuple[Placed, ...]) -> bool:
@@ -107,6 +133,14 @@ def _read(text: str, settings: Settings) -> _Pattern:
 
 
 _kept = lru_cache(maxsize=limits.KEPT_NODES)(_read)
+_wide_node = lru_cache(maxsize=16)(pattern_node)
+
+
+def holds_phrase(value: str, phrases: frozenset[str]) -> bool:
+    if len(value) ** 2 > len(phrases):
+        return any(phrase in value for phrase in phrases)
+    spans = combinations(range(len(value) + 1), 2)
+    return any(value[start:end] in phrases for start, end in spans)
 
 
 @cache

@@ -147,11 +147,29 @@ class String(Scalar):
     formats: tuple[Placed, ...] = ()
     not_patterns: tuple[Placed, ...] = ()
     not_values: tuple[str, ...] = ()
+    languages: tuple[Placed, ...] = ()
+    """Its `x-grammar`s."""
+    quote: bool | None = None
+    excludes: frozenset[str] = frozenset()
+    """These two are options. They do not make a value invalid to a `not` or an `if`."""
+
+    def under(self, options: Options | String) -> Self:
+        """With the options of an enclosing value, or of another schema for this one."""
+        both = (self.excludes, options.excludes)
+        is_union = all(both) and both[0] is not both[1]
+        excludes = both[0] | both[1] if is_union else both[0] or both[1]
+        return self.but(
+            quote=options.quote if self.quote is None else self.quote, excludes=excludes
+        )
 
     def _met(self, other: String) -> dict[str, Any]:
         # Each place that states a format is kept, since a pattern may overrule them all.
         formats = {each.pointer: each for each in (*other.formats, *self.formats)}
-        lists = _merged_fields(self, other, ("patterns", "not_patterns", "not_values"))
+        lists = _merged_fields(self, other, ("patterns", "not_patterns", "not_values", "languages"))
+        lists |= {
+            "quote": _either(self.quote, other.quote, max),
+            "excludes": self.under(other).excludes,
+        }
         return super()._met(other) | _sizes(self, other) | lists | {"formats": (*formats.values(),)}
 
     def unless_empty(self) -> Self | None:
@@ -168,7 +186,9 @@ class String(Scalar):
             tuple(Placed(each.text, each.pointer) for each in rules)
             for rules in (self.patterns, self.formats)
         )
-        return super().bare().but(patterns=patterns, formats=formats)
+        return (
+            super().bare().but(patterns=patterns, formats=formats, quote=None, excludes=frozenset())
+        )
 
 
 @dataclass(frozen=True)
@@ -178,6 +198,8 @@ class Container(Shape):
 
     def _met(self, other: Any) -> dict[str, Any]:
         options = self.options if other.options is UNSTATED else other.options
+        if self.options.excludes and self.options is not options:
+            options = options.over(self.options)
         return _sizes(self, other) | {"options": options}
 
 

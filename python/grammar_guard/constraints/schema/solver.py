@@ -7,7 +7,7 @@ from typing import Any
 
 from grammar_guard import limits
 from grammar_guard.constraints.schema.expansion import Expansion, Work
-from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, joined
+from grammar_guard.constraints.schema.model import LANGUAGE, NO_VALUE, Schema, Term, joined
 from grammar_guard.constraints.schema.patterns import Patterns
 from grammar_guard.constraints.schema.shapes import (
     Array,
@@ -21,6 +21,7 @@ from grammar_guard.constraints.schema.shapes import (
     String,
     merged,
 )
+from grammar_guard.constraints.schema.source import place
 from grammar_guard.settings import Settings
 
 Condition = tuple[Shape, list[Shape]] | None
@@ -193,7 +194,7 @@ class Solver:
 
     def key_shapes(self, names: Term) -> list[String]:
         """The strings that a `propertyNames` allows."""
-        return [s for s in self.shapes((_A_STRING, *names)) if isinstance(s, String)]
+        return [_as_key(s) for s in self.shapes((_A_STRING, *names)) if isinstance(s, String)]
 
     def _only_keys(self, shape: Object) -> tuple[str, ...] | None:
         """The keys that the shape can have, if they are few enough to name."""
@@ -275,6 +276,12 @@ class Solver:
 _A_STRING = Schema("", {"type": ["string"]}, flat=True)
 
 
+def _as_key(shape: String) -> String:
+    """`quote` and `excludes` are for values, and no mask holds a key to a grammar."""
+    loose = merged(shape.loose, tuple(place(LANGUAGE, each.pointer) for each in shape.languages))
+    return shape.but(quote=None, excludes=frozenset(), languages=(), loose=loose)
+
+
 def _items_from(shape: Array, start: int) -> tuple[Term, ...]:
     return (*shape.prefix[start:], shape.rest)
 
@@ -306,5 +313,5 @@ def _string_conditions(shape: String, other: String) -> Iterator[Condition]:
         yield String(values=other.values), [String(not_values=other.values)]
     for pattern in other.patterns:
         yield String(patterns=(pattern,)), [String(not_patterns=(pattern,))]
-    if any(name not in shape.formats for name in other.formats):
+    if not {*other.formats, *other.languages} <= {*shape.formats, *shape.languages}:
         yield None

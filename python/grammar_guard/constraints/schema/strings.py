@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache, reduce
 
@@ -10,35 +9,29 @@ from grammar_guard import limits
 from grammar_guard.constraints import automata, walk
 from grammar_guard.constraints.automata import Budget, Dfa, TooLarge
 from grammar_guard.constraints.build import (
-    ALL,
     ANY_CHAR,
     ANY_TEXT,
     NOTHING,
+    all_of,
     alt,
     both,
-    chars,
     is_nothing,
-    one_of,
     repeat,
     seq,
-    subtract,
     text,
 )
-from grammar_guard.constraints.ir import Both, Node, Repeat, Seq
+from grammar_guard.constraints.ir import Both, Grammar, Node, Repeat, Scanned, Seq
+from grammar_guard.constraints.regex.words import words_in
 from grammar_guard.constraints.schema.escapes import content_other_than, encoded, spelt
 from grammar_guard.constraints.schema.formats import FORMATS
 from grammar_guard.constraints.schema.matching import has_length
+from grammar_guard.constraints.schema.model import LANGUAGE
 from grammar_guard.constraints.schema.patterns import Patterns, format_node, sketch
 from grammar_guard.constraints.schema.reuse import cached_for_node
-from grammar_guard.constraints.schema.shapes import String
+from grammar_guard.constraints.schema.shapes import Placed, String
 from grammar_guard.constraints.schema.source import place
 
 _length_bounds = cached_for_node(walk.length_bounds)
-
-# A string on which ECMA-262 and Python may disagree is left out of a negated pattern too.
-_CLASS_ESCAPE = re.compile(r"\\[wWdDsSbB]|\(\?[a-z]*i")
-_NOT_PLAIN_ASCII = seq(ANY_TEXT, chars(subtract(ALL, ((0x20, 0x7E),))), ANY_TEXT)
-_NOT_ONE_LINE = seq(ANY_TEXT, one_of("\n\r\u2028\u2029"), ANY_TEXT)
 
 
 class Strings:
@@ -75,14 +68,40 @@ class Strings:
         high = shape.high
         if high is not None and high > limits.LONGEST_COUNT:
             self._deferred[place("maxLength", pointer)] = high = None
-        parts = self._parts(shape)
+        unwanted, words = self._unwanted(shape)
+        if shape.quote or shape.excludes or words:
+            return self._scanned(shape.but(high=high), pointer, words, unwanted)
+        return self._plain(shape.but(high=high), unwanted)
+
+    def _scanned(
+        self, shape: String, pointer: str, words: frozenset[str], unwanted: list[Node]
+    ) -> tuple[Node, list[str]]:
+        """`words` are those of its negated patterns. Beside a quote, no pattern is masked."""
+        excluded, low = words | shape.excludes if words else shape.excludes, shape.low
+        has_rules = unwanted or shape.patterns or shape.formats or shape.languages
+        if shape.quote or not (has_rules or shape.not_values):
+            if has_rules or shape.not_values:
+                self._deferred[place("the rules beside quote", pointer)] = None
+            low = max(low, bool(shape.quote))
+            is_possible = shape.high is None or low <= shape.high
+            return Scanned(
+                excluded, bool(shape.quote), low, shape.high
+            ) if is_possible else NOTHING, []
+        node, banned = self._plain(shape.but(excludes=frozenset()), unwanted)
+        if len(excluded) <= limits.PHRASES_BESIDE_RULES:
+            return all_of(node, Scanned(excluded)), banned
+        self._deferred[place("excludes" if shape.excludes else "pattern", pointer)] = None
+        return node, banned
+
+    def _plain(self, shape: String, unwanted: list[Node]) -> tuple[Node, list[str]]:
+        parts, high = self._parts(shape), shape.high
         fitting = (v for v in shape.not_values if shape.low <= len(v) <= (high or len(v)))
         banned = list(self._patterns.passing(shape, fitting))
         if not (parts or shape.not_patterns or high == 0):
             return _sized(shape.low, high), banned
         if any(map(is_nothing, parts)):
             return NOTHING, []
-        if unwanted := self._unwanted(shape):
+        if unwanted:
             try:
                 parts = self._without(parts, unwanted)
             except TooLarge:
@@ -148,18 +167,40 @@ class Strings:
                 parts.append(node)
             if not exact:
                 self._deferred[place("pattern", pattern.pointer)] = None
+        for source in shape.languages:
+            if source.text.startswith("regex:"):
+                parts += self._language(source).rules
+            else:
+                self._deferred[place(LANGUAGE, source.pointer)] = None
         return parts
 
-    def _unwanted(self, shape: String) -> list[Node]:
+    def grammar(self, shape: String, pointer: str) -> Grammar | None:
+        """The grammar of its decoded text, if that is what masks it. Other rules are deferred."""
+        source = next((each for each in shape.languages if each.text.startswith("lark:")), None)
+        if source is None or shape.values is not None or shape.quote:
+            return None
+        if shape.excludes or shape.bare().but(loose=()) != String(languages=(source,)):
+            self._deferred[place(f"the rules beside {LANGUAGE}", pointer)] = None
+        return self._language(source)
+
+    def _language(self, source: Placed) -> Grammar:
+        reading = self._patterns.language(source)
+        self._deferred.update((place(rule, source.pointer), None) for rule in reading.deferred)
+        assert isinstance(reading.form, Grammar)
+        return reading.form
+
+    def _unwanted(self, shape: String) -> tuple[list[Node], frozenset[str]]:
+        """Its negated patterns. Those that only look for several words are given as the words."""
         nodes: list[Node] = []
+        words: frozenset[str] = frozenset()
         for pattern in shape.not_patterns:
-            node, exact = self._patterns.node(pattern)
-            if exact:
-                disputed = _NOT_PLAIN_ASCII if _CLASS_ESCAPE.search(pattern.text) else _NOT_ONE_LINE
-                nodes += [node] if any(each is disputed for each in nodes) else [node, disputed]
-            else:
+            if (node := self._patterns.wide_node(pattern)) is None:
                 self._deferred[place("pattern", pattern.pointer)] = None
-        return nodes
+            elif (found := words_in(node)) and any(len(word) > 1 for word in found):
+                words |= found
+            else:
+                nodes.append(node)
+        return nodes, words
 
 
 def has_both(node: Node) -> bool:

@@ -13,7 +13,7 @@ from grammar_guard.constraints.ir import Grammar, Node, Ref
 from grammar_guard.constraints.options import UNSTATED, Options
 from grammar_guard.constraints.prune import productive_rules
 from grammar_guard.constraints.schema.arrays import array_node
-from grammar_guard.constraints.schema.escapes import QUOTE
+from grammar_guard.constraints.schema.escapes import QUOTE, encoded
 from grammar_guard.constraints.schema.layout import Layout
 from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, term_of
 from grammar_guard.constraints.schema.multiples import multiples_node
@@ -141,9 +141,16 @@ class Writer:
             pointer = term[0].pointer
         return GuardError(Cause.UNSATISFIABLE, f"no value can match the schema at {shown(pointer)}")
 
+    def in_scope(self, shapes: list[Any]) -> list[Any]:
+        """Strings take `quote` and `excludes` from the array or object that they are in."""
+        options = self._scope.options
+        if not (options.quote or options.excludes):
+            return shapes
+        return [each.under(options) if isinstance(each, String) else each for each in shapes]
+
     def union(self, shapes: list[Any], pointer: str) -> Node:
         options = []
-        for shape in _merged_values(shapes):
+        for shape in _merged_values(self.in_scope(shapes)):
             self.solver.work.spend(1 + len(getattr(shape, "properties", ())))
             if getattr(shape, "low", 0) and not isinstance(shape, Numeric):
                 self._check_count(shape.low, pointer)
@@ -182,6 +189,9 @@ class Writer:
             python = map(str, shape.values or ()) if self.allows_python else ()
             return alt(*map(text, (*(WORDS[value] for value in shape.values or ()), *python)))
         if isinstance(shape, String):
+            if grammar := self.strings.grammar(shape, pointer):
+                inside = self.rules.include(Grammar(tuple(map(encoded, grammar.rules))))
+                return seq(QUOTE, inside, QUOTE)
             content = self.strings.content(shape, pointer)
             return seq(QUOTE, content, QUOTE) if shape.values else _quoted(content)
         node = None
@@ -205,7 +215,9 @@ def _merged_values(shapes: list[Any]) -> list[Any]:
     """An `anyOf` of constants becomes one `enum`."""
     if len(shapes) < 2:
         return shapes
-    strings = [s for s in shapes if isinstance(s, String) and s.values and not s.loose]
+    strings = [
+        s for s in shapes if isinstance(s, String) and s.values and not (s.loose or s.excludes)
+    ]
     if len(strings) < 2:
         return shapes
     values, merged = (

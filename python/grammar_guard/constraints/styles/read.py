@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 from grammar_guard import limits
 from grammar_guard.constraints import free_text
-from grammar_guard.constraints.forms import FinalCheck, JsonStyle
+from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.schema.check import DECODER, Checker
 from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String
 from grammar_guard.constraints.styles.embedded import Embedded, by_kind
@@ -34,18 +34,13 @@ Readings = Iterator[tuple[str, int]]
 
 
 class ValueReader:
-    """`languages` are tests of strings, by key of the root object. None is the root itself."""
-
-    def __init__(
-        self, embedded: Embedded, settings: Settings, languages: Mapping[str | None, FinalCheck]
-    ) -> None:
+    def __init__(self, embedded: Embedded, settings: Settings) -> None:
         document, self.writer = embedded.open(JsonStyle(), settings)
         keywords = {name for schema in document.schemas for name in schema.keywords}
         if {"format", "pattern"} <= keywords:
             self.writer.grammar(document.root)  # Fills `patterns.overruled`.
         self._checker = Checker(document, settings, frozenset(self.writer.patterns.overruled))
         self.embedded = embedded
-        self.languages = languages
         self._shapes = embedded.root_shapes(document, self.writer) if embedded.style else []
 
     def find(self, reply: str, at: int) -> Iterator[tuple[str | GuardError, int]]:
@@ -75,11 +70,6 @@ class ValueReader:
         value = DECODER.decode(json_text)
         try:
             self._checker.check(value)
-            if self.embedded.style is None:
-                for key, check in self.languages.items():
-                    string = value.get(key) if isinstance(value, dict) else value
-                    if isinstance(string, str):
-                        check(string)
         except GuardError as error:
             return error
         return None
@@ -117,25 +107,18 @@ class _Styled:
     def root(self, shapes: list[Shape], at: int) -> Readings:
         for shape in shapes:
             if isinstance(shape, Object):
-                yield from self._object(shape, at, None, self._reader.languages)
+                yield from self._object(shape, at, None)
         others = [shape for shape in shapes if not isinstance(shape, Object)]
-        yield from self._value(others, "", at, None, self._reader.languages.get(None))
+        yield from self._value(others, "", at, None)
 
-    def _value(
-        self,
-        shapes: list[Shape],
-        label: str,
-        at: int,
-        closing: str | None,
-        language: FinalCheck | None = None,
-    ) -> Readings:
+    def _value(self, shapes: list[Shape], label: str, at: int, closing: str | None) -> Readings:
         """`label` is the text of `{type}`. The root has none, and no closing."""
         style, kinds = self._style, by_kind(shapes)
         for kind in KINDS:
             if kind not in kinds or (label and style.types[kind] != label):
                 continue
             if kind == "string":
-                yield from self._string(kinds[kind], at, closing, language)
+                yield from self._string(kinds[kind], at, closing)
             elif style.item is None or kind not in ("array", "object"):
                 yield from self._json(kind, kinds[kind], at, closing)
             else:
@@ -143,7 +126,7 @@ class _Styled:
                     if kind == "array":
                         yield from self._array(shape, style.item, at, closing)
                     else:
-                        yield from self._object(shape, at, closing, {})
+                        yield from self._object(shape, at, closing)
 
     def _json(self, kind: str, shapes: list[Any], at: int, closing: str | None) -> Readings:
         reply = self._reply
@@ -158,18 +141,17 @@ class _Styled:
             if after is not None and any(_fits(shape, text) for shape in shapes):
                 yield text, after
 
-    def _string(
-        self, shapes: list[String], at: int, closing: str | None, language: FinalCheck | None
-    ) -> Readings:
-        for value, end in self._raw_texts(at, closing, may_hold_stop=language is not None):
+    def _string(self, shapes: list[String], at: int, closing: str | None) -> Readings:
+        has_grammar = any(shape.languages for shape in shapes)
+        for value, end in self._raw_texts(at, closing, may_hold_stop=has_grammar):
             choices = [value]
             if self._style.framed and closing is not None:
                 lead = value.removeprefix("\n")
                 choices = [lead.removesuffix("\n")]
-                if language is not None:
+                if has_grammar:
                     choices += [lead, value.removesuffix("\n"), value]
             for choice in dict.fromkeys(choices):
-                if self._is_valid(choice, shapes, language):
+                if self._is_valid(choice, shapes):
                     yield json.dumps(choice, ensure_ascii=False), end
                     break
 
@@ -191,25 +173,14 @@ class _Styled:
                     return
                 end += 1
 
-    def _is_valid(self, value: str, shapes: list[String], language: FinalCheck | None) -> bool:
-        try:
-            if language is not None:
-                language(value)
-        except GuardError:
-            return False
+    def _is_valid(self, value: str, shapes: list[String]) -> bool:
         passing = self._reader.writer.patterns.passing
         return any(
             shape.meet(String(values=(value,))) and list(passing(shape, (value,)))
             for shape in shapes
         )
 
-    def _object(
-        self,
-        shape: Object,
-        at: int,
-        closing: str | None,
-        languages: Mapping[str | None, FinalCheck],
-    ) -> Readings:
+    def _object(self, shape: Object, at: int, closing: str | None) -> Readings:
         style = self._style
         declared = {style.escaped(key): key for key in shape.keys}
         odd = [re.escape(key) for key in declared if not re.fullmatch(PLAIN_KEY, key)]
@@ -223,7 +194,7 @@ class _Styled:
             shapes = self._solver.shapes(self._solver.member(shape, key))
             label, after = found.groupdict().get("type", ""), style.member[1]
             after = after.replace("{key}", found["key"])
-            for value, end in self._value(shapes, label, found.end(), after, languages.get(key)):
+            for value, end in self._value(shapes, label, found.end(), after):
                 yield f"{json.dumps(key, ensure_ascii=False)}: {value}", end
 
         for parts, end in self._series(style.object, head, members, at, closing):
@@ -299,14 +270,7 @@ class _Styled:
 class _Loose(_Styled):
     """Tries each value by its shapes, then by their kinds alone, and then as anything."""
 
-    def _value(
-        self,
-        shapes: list[Shape],
-        label: str,
-        at: int,
-        closing: str | None,
-        language: FinalCheck | None = None,
-    ) -> Readings:
+    def _value(self, shapes: list[Shape], label: str, at: int, closing: str | None) -> Readings:
         yield from super()._value(shapes, label, at, closing)
         declared, anything = by_kind(shapes), by_kind(self._solver.shapes(()))
         for kind in sorted(KINDS, key=lambda kind: kind not in declared):

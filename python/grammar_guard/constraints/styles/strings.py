@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
 from grammar_guard import limits
@@ -10,6 +11,7 @@ from grammar_guard.constraints import automata, free_text, walk
 from grammar_guard.constraints.build import (
     ANY_CHAR,
     ANY_TEXT,
+    EMPTY,
     NOTHING,
     all_of,
     alt,
@@ -23,7 +25,7 @@ from grammar_guard.constraints.build import (
     text,
 )
 from grammar_guard.constraints.free_text import Markers
-from grammar_guard.constraints.ir import Chars, Node, Repeat, Text
+from grammar_guard.constraints.ir import Chars, Grammar, Node, Repeat, Scanned, Text
 from grammar_guard.constraints.schema.shapes import String
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.writer import Writer
@@ -49,7 +51,17 @@ def raw_string(
         inside = alt(*(text(value) for value in values if value == value.strip("\n")))
         edged = alt(*(text(value) for value in values if value != value.strip("\n")))
         return alt(seq(FRAME, inside, FRAME), seq(_BREAK, edged, _BREAK))
+    if grammar := writer.strings.grammar(shape, pointer):
+        # Stops can be excluded only from a rule with no `Ref`, such as a terminal.
+        rules = (
+            r if walk.refs(r) else unclosed(excluding(r, stops), closed) for r in grammar.rules
+        )
+        edge = FRAME if framed else EMPTY
+        return seq(edge, writer.rules.include(Grammar(tuple(rules))), edge)
     node, banned = writer.strings.decoded(shape, pointer)
+    if isinstance(node, Scanned) and not banned:  # It costs far less outside an intersection.
+        edge = _BREAK if framed and (node.low or node.high is not None) else EMPTY
+        return seq(edge, excluding(node, (*stops, *([closed.string_end] if closed else []))), edge)
     if banned:
         node = all_of(node, _other_than(banned, pointer, writer))
     content = unclosed(excluding(node, stops), closed)
@@ -64,6 +76,8 @@ def raw_string(
 
 def excluding(node: Node, markers: Markers) -> Node:
     """The matches of a node with no `Ref` that hold none of the markers."""
+    if isinstance(node, Scanned) and not node.chunks:
+        return replace(node, excluded=node.excluded.union(markers)) if markers else node
     possible = [marker for marker in markers if _may_hold(node, marker)]
     if not possible:
         return node
@@ -100,6 +114,8 @@ def _may_hold(node: Node, marker: str) -> bool:
     """False only if the node lacks one of the marker's characters."""
     missing = set(marker)
     for part in walk.postorder(node):
+        if isinstance(part, Scanned):
+            return True
         if isinstance(part, Text):
             missing.difference_update(part.value)
         elif isinstance(part, Chars):

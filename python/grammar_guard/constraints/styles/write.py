@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.build import (
@@ -24,39 +23,32 @@ from grammar_guard.constraints.build import (
 from grammar_guard.constraints.free_text import Markers
 from grammar_guard.constraints.ir import Chars, Grammar, Node, Text
 from grammar_guard.constraints.schema.document import Document
-from grammar_guard.constraints.schema.escapes import QUOTE, content_other_than, encoded, spelt
-from grammar_guard.constraints.schema.model import Term, term_of
+from grammar_guard.constraints.schema.escapes import QUOTE, content_other_than
+from grammar_guard.constraints.schema.model import Term
 from grammar_guard.constraints.schema.objects import Syntax, object_node
 from grammar_guard.constraints.schema.shapes import Array, Object, Placed, Shape, String
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.writer import Writer
 from grammar_guard.constraints.styles.embedded import Embedded, by_kind
-from grammar_guard.constraints.styles.strings import FRAME, excluding, raw_string, unclosed
+from grammar_guard.constraints.styles.strings import excluding, raw_string
 from grammar_guard.constraints.styles.table import PLAIN_KEY, Style
 
-Languages = Mapping[str | None, Grammar]
-"""The grammars that strings must follow, by key of the root object. None is the root itself."""
 
-
-def write(embedded: Embedded, document: Document, writer: Writer, languages: Languages) -> Grammar:
+def write(embedded: Embedded, document: Document, writer: Writer) -> Grammar:
     root, style, excludes = document.root, embedded.style, embedded.excludes
-    if style is None and not (excludes or languages):
+    if style is None and not excludes:
         return writer.grammar(root)
-    writer.syntax = _Json(writer, excludes, {})
+    outermost: _Json | _Styled
+    outermost = writer.syntax = _Json(writer, excludes)
     if style is not None and style.item is not None:
-        writer.syntax = _Styled(writer, excludes, {}, style)
+        writer.syntax = _Styled(writer, excludes, style)
     shapes = embedded.root_shapes(document, writer)
     objects = [shape for shape in shapes if isinstance(shape, Object)]
-    outermost: _Json | _Styled = _Json(writer, excludes, languages)
     if style is not None:
         has_strays = style.holds_end and any(_has_free_text(each, writer) for each in objects)
-        outermost = _Styled(writer, excludes, languages, style, has_strays)
+        outermost = _Styled(writer, excludes, style, has_strays)
     others = [shape for shape in shapes if not isinstance(shape, Object)]
     writer.defer(*(rule for shape in objects for rule in shape.loose))
-    for key in languages:
-        terms = [term_of(root)] if key is None else [writer.solver.member(s, key) for s in objects]
-        if any([s.bare() for s in writer.solver.shapes(term)] != [String()] for term in terms):
-            writer.defer(place("the rules beside x-grammar", root.pointer))
     start = alt(
         *(object_node(shape, root.pointer, outermost) for shape in objects),
         outermost.bare(others, root.pointer, embedded.ends),
@@ -74,25 +66,22 @@ def _has_free_text(shape: Object, writer: Writer) -> bool:
 
 
 class _Json(Syntax):
-    """JSON, with what a tag adds: excluded markers, and grammars for strings."""
+    """JSON in which the markers that a tag excludes do not occur."""
 
-    def __init__(self, writer: Writer, excludes: Markers, languages: Languages) -> None:
+    def __init__(self, writer: Writer, excludes: Markers) -> None:
         super().__init__(writer)
         self._excludes = excludes
-        self._languages = languages
         # The matcher's distinct items and keys are JSON's own strings, with nothing excluded.
         self.is_json = not excludes
 
     def bare(self, shapes: list[Shape], pointer: str, ends: Markers) -> Node:
         """A root that is not an object."""
-        if None in self._languages:
-            return self._language(None)
         return self.content(shapes, pointer)
 
     def content(self, shapes: list[Shape], pointer: str) -> Node:
         if not self._excludes:
             return super().content(shapes, pointer)
-        strings = [shape for shape in shapes if isinstance(shape, String)]
+        strings = self.writer.in_scope([shape for shape in shapes if isinstance(shape, String)])
         others = [shape for shape in shapes if not isinstance(shape, String)]
         self.writer.defer(*(rule for shape in strings for rule in shape.loose))
         quoted = (self._string(shape, pointer) for shape in strings)
@@ -101,9 +90,7 @@ class _Json(Syntax):
     def declared(self, key: str, term: Term) -> Node:
         if any(marker in key for marker in self._excludes):
             return NOTHING
-        if key not in self._languages:
-            return super().declared(key, term)
-        return seq(QUOTE, spelt(key), QUOTE, self.writer.layout.colon, self._language(key))
+        return super().declared(key, term)
 
     def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
         if not self._excludes:
@@ -111,12 +98,10 @@ class _Json(Syntax):
         return seq(self._string(keys, pointer), self.writer.layout.colon, self.writer.value(term))
 
     def _string(self, shape: String, pointer: str) -> Node:
+        if self.writer.strings.grammar(shape, pointer):
+            return self.writer.scalar(shape, pointer)
         content = excluding(self.writer.strings.content(shape, pointer), self._excludes)
         return seq(QUOTE, content, QUOTE)
-
-    def _language(self, key: str | None) -> Node:
-        rules = tuple(map(encoded, self._languages[key].rules))
-        return seq(QUOTE, self.writer.rules.include(Grammar(rules)), QUOTE)
 
 
 class _Styled(Syntax):
@@ -126,14 +111,12 @@ class _Styled(Syntax):
         self,
         writer: Writer,
         excludes: Markers,
-        languages: Languages,
         style: Style,
         has_strays: bool = False,
     ) -> None:
         """`Style.holds_end` says what strays are."""
         super().__init__(writer)
         self._excludes = excludes
-        self._languages = languages
         self._style = style
         self._has_strays = has_strays
         self._closed = style if style.holds_end else None
@@ -164,11 +147,7 @@ class _Styled(Syntax):
     def declared(self, key: str, term: Term) -> Node:
         if any(stop in key for stop in (self._style.string_end, *self._stops)):
             return NOTHING
-        if key in self._languages:
-            value = seq(self._type("string"), self._language(key, self._stops, self._style.framed))
-        else:
-            value = self._value(term)
-        return self._element(*self._style.member, text(self._style.escaped(key)), value)
+        return self._element(*self._style.member, text(self._style.escaped(key)), self._value(term))
 
     def undeclared(self, keys: String, term: Term, pointer: str) -> Node:
         has_rule = keys.patterns or keys.formats or keys.values is not None
@@ -187,8 +166,6 @@ class _Styled(Syntax):
     def bare(self, shapes: list[Shape], pointer: str, ends: Markers) -> Node:
         """A root that is not an object. It has no `{type}` and no line breaks around it."""
         stops = self._stops if self._style.quote else (*self._stops, *ends)
-        if None in self._languages:
-            return self._language(None, stops, framed=False)
         return self._choice(shapes, pointer, stops, is_bare=True)
 
     def content(self, shapes: list[Shape], pointer: str) -> Node:
@@ -213,9 +190,9 @@ class _Styled(Syntax):
 
     def _choice(self, shapes: list[Shape], pointer: str, stops: Markers, is_bare: bool) -> Node:
         style, writer = self._style, self.writer
-        strings = [shape for shape in shapes if isinstance(shape, String)]
+        strings = writer.in_scope([shape for shape in shapes if isinstance(shape, String)])
         nested = [s for s in shapes if style.item is not None and isinstance(s, Array | Object)]
-        json = [s for s in shapes if not any(s is other for other in (*strings, *nested))]
+        json = [s for s in shapes if not (isinstance(s, String) or any(s is n for n in nested))]
         if not style.quote and any(self._is_open(shape, pointer) for shape in strings):
             json = []  # Their texts are strings too.
         writer.defer(*(rule for shape in strings for rule in shape.loose))
@@ -229,25 +206,14 @@ class _Styled(Syntax):
         )
 
     def _is_open(self, shape: String, pointer: str) -> bool:
-        return shape.values is None and self.writer.strings.decoded(shape, pointer) == (
-            ANY_TEXT,
-            [],
-        )
+        is_unlisted = shape.values is None and not shape.languages
+        return is_unlisted and self.writer.strings.decoded(shape, pointer) == (ANY_TEXT, [])
 
     def _string(self, shape: String, pointer: str, stops: Markers, framed: bool) -> Node:
         if (key := (shape, stops, framed)) not in self._strings:
             node = raw_string(shape, pointer, self.writer, stops, framed, self._closed)
             self._strings[key] = self.writer.rules.add(node)
         return self._strings[key]
-
-    def _language(self, key: str | None, stops: Markers, framed: bool) -> Node:
-        """Stops can be excluded only from a rule with no `Ref`, such as a regex or a terminal."""
-        rules = (
-            rule if walk.refs(rule) else unclosed(excluding(rule, stops), self._closed)
-            for rule in self._languages[key].rules
-        )
-        edge = FRAME if framed else text(self._style.quote)
-        return seq(edge, self.writer.rules.include(Grammar(tuple(rules))), edge)
 
     def _type(self, kind: str) -> Node:
         after = self._style.member[0].partition("{type}")[2]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from grammar_guard.constraints.forms import JsonStyle, Reading
-from grammar_guard.constraints.parsing import assembled, value_reader, with_vocabulary
+from grammar_guard.constraints.parsing import assembled, with_vocabulary
 from grammar_guard.constraints.styles.read import ValueReader
 from grammar_guard.constraints.tags.formats import read_format
 from grammar_guard.constraints.tags.pieces import embedded_schema
@@ -53,4 +53,4 @@ def read_value(
 
 @lru_cache(maxsize=64)
 def _reader(tag: str, settings: Settings) -> ValueReader:
-    return value_reader(*embedded_schema(read_format(tag, settings), ()), settings)
+    return ValueReader(embedded_schema(read_format(tag, settings), ()), settings)

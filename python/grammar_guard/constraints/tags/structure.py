@@ -75,9 +75,9 @@ class _Structure:
                 following = {name: self.node(content, ends) for name, content in fields["rules"]}
                 return self._dispatch(format, following, _Ends(), fields.get("loop", True))
             case "json_schema":
-                return assembly.schema(*embedded_schema(format, self._excluded({}, ends)))
+                return assembly.schema(embedded_schema(format, self._excluded({}, ends)))
         field = "pattern" if kind == "regex" else "grammar"
-        return language(field, fields[field], f"{format.pointer}/{field}", assembly)
+        return language(field, fields[field], assembly, f"{format.pointer}/{field}")
 
     def _marker(self, marker: str | Format) -> Node:
         return text(marker) if isinstance(marker, str) else self.node(marker, _Ends())
