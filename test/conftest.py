@@ -21,6 +21,7 @@ def pytest_configure(config):
     for marker in (
         "server(*names): needs these real servers, or with no name starts its own",
         "slow: starts no server, but takes too long for --quick",
+        "full: starts no server, but is left to --full",
     ):
         config.addinivalue_line("markers", marker)
 
@@ -36,6 +37,8 @@ def server_name(item):
 
 
 def tier_of(item):
+    if item.get_closest_marker("full"):
+        return "full"
     if item.get_closest_marker("server") is None:
         return "default" if item.get_closest_marker("slow") else "quick"
     return "default" if server_name(item) in DEFAULT_TIER else "full"

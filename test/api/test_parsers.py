@@ -181,7 +181,7 @@ def test_the_docs_list_the_parsers_of_this_release():
     assert documented("--reasoning-parser", "1.0.1") == ReasoningParser.DetectorMap.keys()
 
 
-@pytest.mark.server
+@pytest.mark.full
 def test_the_docs_list_the_parsers_of_the_older_release():
     listed = subprocess.check_output([python_of("0.5.23"), "-c", _LIST_PARSERS], text=True)
     tools, reasoning = (set(line.split()) for line in listed.splitlines()[-2:])

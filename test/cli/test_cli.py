@@ -38,7 +38,7 @@ def test_check_gives_every_constraint_case_its_due(tmp_path, capsys):
         assert "accept_any" not in case or passed & set(case["accept_any"]), case["id"]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_check_prints_a_table(tmp_path, capsys):
     (tmp_path / "set.json").write_text('{"type": "array", "uniqueItems": true, "minitems": 1}')
     texts = {
@@ -54,7 +54,7 @@ def test_check_prints_a_table(tmp_path, capsys):
     assert {*table.splitlines()[-2:]} <= {"a<|eot_id|>", "<|python_tag|>"}
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_check_fails_on_a_wrong_verdict_and_samples_valid_texts(tmp_path, capsys):
     lines = [
         {"regex": "yes|no", "accept": ["yes", "maybe"], "reject": ["no", "never"]},

@@ -27,7 +27,7 @@ PRINT_CURRENT = "import json, support.fingerprints as f; print(json.dumps(f.curr
     "release",
     [
         pytest.param("1.0.1", marks=pytest.mark.slow),
-        pytest.param("0.5.23", marks=pytest.mark.server),
+        pytest.param("0.5.23", marks=pytest.mark.full),
     ],
 )
 def test_the_recorded_fingerprints_are_current(release):

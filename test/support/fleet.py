@@ -1,6 +1,7 @@
 """The servers of one test run, each booted while the tests before its own are running."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,15 +24,17 @@ class Fleet:
 
     def __init__(self, names):
         self._waiting, self._boots = list(names), {}
+        self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(2)
         self._boot_ahead()
 
     def __getitem__(self, name):
-        if name in self._waiting:
-            self._stop_all_but(REFERENCE, *self._waiting)
-            self._waiting.remove(name)
-        self._boot(name)
-        self._boot_ahead()
+        with self._lock:  # A test may ask for the reference from many threads.
+            if name in self._waiting:
+                self._stop_all_but(REFERENCE, *self._waiting)
+                self._waiting.remove(name)
+            self._boot(name)
+            self._boot_ahead()
         return self._boots[name].result()
 
     def close(self):
