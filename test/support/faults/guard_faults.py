@@ -16,6 +16,8 @@ from grammar_guard_kernel.cpu import CpuKernel
 from grammar_guard_kernel.library import function
 
 here = SimpleNamespace(reqs=[], rank=0, lengths={})
+victims = set()
+"""A pipeline stage accepts a batch's tokens after it has launched another batch."""
 
 
 def fault_of(req, length):
@@ -55,7 +57,7 @@ def spoil_ids(ids):
 
 def lose_matchers(kind, is_called=lambda guard: True):
     """Closes native matchers behind their requests' backs, so that the next native call fails."""
-    for req in here.reqs:
+    for req in here.reqs if kind == "fill" else victims:
         guard = getattr(req.grammar, "guard", None)
         if guard and fault_of(req, len(req.output_ids)) == kind and is_called(guard):
             function("matcher_close")(guard.matcher.store.object, guard.matcher.handle)
@@ -90,6 +92,7 @@ def on_scheduler(original, scheduler):
 
 def on_run_batch(original, scheduler, batch, *args, **kwargs):
     here.reqs = list(batch.reqs)
+    victims.update(req for req in batch.reqs if req.rid.startswith("fault/"))
     return original(scheduler, batch, *args, **kwargs)
 
 
