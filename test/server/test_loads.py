@@ -10,12 +10,10 @@ import pytest
 import requests
 
 from support.client import abort, all_at_once, generate, metric, neighbour, satisfies
-from support.configurations import TrainerServer
 from support.loads import LOADS
 from support.soak import leaks_nothing
 
 pytestmark = pytest.mark.server("overlap", "eagle", "grammar-tp2", "normal", "dp-attention")
-KEY = {"Authorization": f"Bearer {TrainerServer.ADMIN_KEY}"}
 
 
 def costly(index, tokens=8):
@@ -23,7 +21,7 @@ def costly(index, tokens=8):
 
 
 def flush(server):
-    assert requests.post(f"{server.url}/flush_cache?timeout=30", headers=KEY, timeout=60).ok
+    assert requests.post(f"{server.url}/flush_cache?timeout=30", timeout=60).ok
 
 
 def test_a_request_that_waits_gets_the_same_tokens_and_logprobs(server):
@@ -73,11 +71,11 @@ def test_a_waiting_request_can_be_aborted(server):
     assert all(reply.status == 200 or "Aborted" in reply.error for reply in replies), replies
 
 
-@pytest.mark.server("trainer")
+@pytest.mark.server("normal")
 def test_a_waiting_request_can_be_paused(server):
     with waiting_requests(server, 12) as (_, replies):
         for path, body in (("pause_generation", {"mode": "retract"}), ("continue_generation", {})):
-            assert requests.post(f"{server.url}/{path}", json=body, headers=KEY, timeout=60).ok
+            assert requests.post(f"{server.url}/{path}", json=body, timeout=60).ok
     for index, reply in enumerate(replies):
         assert reply.result().ids == generate(server, costly(index, 12)).ids
 
