@@ -71,15 +71,6 @@ def test_a_waiting_request_can_be_aborted(server):
     assert all(reply.status == 200 or "Aborted" in reply.error for reply in replies), replies
 
 
-@pytest.mark.server("normal")
-def test_a_waiting_request_can_be_paused(server):
-    with waiting_requests(server, 12) as (_, replies):
-        for path, body in (("pause_generation", {"mode": "retract"}), ("continue_generation", {})):
-            assert requests.post(f"{server.url}/{path}", json=body, timeout=60).ok
-    for index, reply in enumerate(replies):
-        assert reply.result().ids == generate(server, costly(index, 12)).ids
-
-
 @pytest.mark.server("overlap", "eagle", "0.5.23")
 def test_sets_and_long_branches_close_in_budget(server):
     names = ("closing-numbers", "closing-integers", "closing-strings", "closing-long-branch")

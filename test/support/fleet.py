@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 from support.configurations import TOPOLOGIES, named_server
+from support.server import ServerError
 
 REFERENCE = "overlap"
 """It stays up, since others are compared with it."""
@@ -17,6 +18,25 @@ _ROOM_GB = 0.65 * psutil.virtual_memory().available / 2**30
 def _gigabytes(name):
     sizes = dict.fromkeys(TOPOLOGIES, 8) | {"grammar-tp2": 5.5, "dp2": 10}
     return sizes.get(name, 4)
+
+
+def _made(name):
+    server = named_server(name)
+    server.name = name
+    if folder := os.environ.get("SERVER_LOGS"):
+        for index, part in enumerate(server.parts):
+            part.log_path = Path(folder) / f"{name}-{index}.log"
+    return server
+
+
+def _started(name, server):
+    try:
+        return server.__enter__()
+    except ServerError as error:
+        # SGLang chooses its ports long before it binds them, and any connection may take one.
+        if "address already in use" not in str(error).lower():
+            raise
+        return _made(name).__enter__()
 
 
 class Fleet:
@@ -49,12 +69,7 @@ class Fleet:
 
     def _boot(self, name):
         if name not in self._boots:  # One that fails to start is not tried again.
-            server = named_server(name)
-            server.name = name
-            if folder := os.environ.get("SERVER_LOGS"):
-                for index, part in enumerate(server.parts):
-                    part.log_path = Path(folder) / f"{name}-{index}.log"
-            self._boots[name] = self._threads.submit(server.__enter__)
+            self._boots[name] = self._threads.submit(_started, name, _made(name))
 
     def _stop_all_but(self, *kept):
         for name in self._boots.keys() - kept:
