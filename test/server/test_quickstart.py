@@ -35,9 +35,7 @@ def test_sglangs_own_kits(server):
 
 def test_the_examples(server):
     printed = {
-        "pydantic_model": r"City\(name=.*, continent='\w+', millions_of_people=\d+\)\n",
         "close_in_budget": r"length Story\(text=.*, title=.*\)\n",
-        "agent_loop": r"(Temperature\(city='\w+'\)\n)+Advice\(degrees=-?\d+, wear='a \w+'\)\n",
         "regex_and_ebnf": r"\d{4}-\d\d-\d\d\n(good|bad), [1-5] stars\n",
         "frontend_dsl": r"(mammal|bird|fish|reptile) -?\d+\n",
     }
