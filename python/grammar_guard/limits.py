@@ -116,6 +116,8 @@ NUMERAL_DIGITS: Final = 100
 """Digits that a stated bound or constant may be spelt out to."""
 OPEN_NUMBER_DIGITS: Final = 200
 """The most that `GRAMMAR_GUARD_MAX_NUMBER_DIGITS` gives. A longer numeral could be infinity."""
+CONFLICT_STEPS: Final = 200_000
+"""Steps to find the rules that conflict, in a schema that has no value."""
 PROBE_DEPTH: Final = 8
 """Levels of subschemas that are opened to tell early that a shape has no value."""
 ESCAPED_RANGES: Final = 12
@@ -179,6 +181,16 @@ DRAFT_ROWS_CPU: Final = 64
 """Nodes of all the trees of one step, unless `GRAMMAR_GUARD_DRAFT_ROWS` is set."""
 
 # The command.
+KEPT_VOCABULARIES: Final = 8
+"""Vocabularies that `check` keeps on disk. The one that was used longest ago goes first."""
+HASHED_FILE_BYTES: Final = 128 << 20
+"""A model's file that is larger holds weights, and is known by its size and time of change."""
+REVIEW_STEPS: Final = 1_000_000
+"""Steps to find the parts of one constraint's schemas that have no value, and why."""
+SHOWN_CHOICES: Final = 12
+"""Texts that are listed as allowed where a text was masked. More are listed by their first byte."""
+SHOWN_CHOICE_BYTES: Final = 24
+"""The length of each."""
 SAMPLE_TOKENS: Final = 200
 """Tokens by which a random text of `check --sample` may exceed twice the shortest text."""
 SAMPLE_ATTEMPTS: Final = 10
@@ -222,6 +234,8 @@ SHOWN_POINTER_STEP: Final = 48
 """Characters of one key of a JSON pointer that an error shows."""
 SHOWN_POINTER: Final = 200
 """Characters of a whole JSON pointer that an error shows."""
+SHOWN_CONFLICT: Final = 12
+"""Rules of a conflict that an error names."""
 SHOWN_RULES: Final = 5
 """Rules that a refusal under `mask_only` names."""
 

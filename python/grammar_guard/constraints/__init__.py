@@ -18,7 +18,7 @@ from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.limits import SHOWN_RULES
 from grammar_guard.settings import Settings
 
-__all__ = ["read"]
+__all__ = ["read", "room_to_recurse"]
 
 _FRAMES_PER_LEVEL = 12
 
@@ -34,7 +34,7 @@ def read(constraint: Constraint, style: JsonStyle, settings: Settings) -> Readin
         if options.max_whitespace is not None:
             style = replace(style, max_whitespace=options.max_whitespace)
     try:
-        with _room_to_recurse(settings):
+        with room_to_recurse(settings):
             reading = _dispatch(replace(constraint, text=text), style, settings)
             if isinstance(reading.form, Grammar):
                 reading = replace(reading, form=prune(reading.form, settings))
@@ -84,7 +84,7 @@ def _dispatch(constraint: Constraint, style: JsonStyle, settings: Settings) -> R
 
 
 @contextmanager
-def _room_to_recurse(settings: Settings) -> Iterator[None]:
+def room_to_recurse(settings: Settings) -> Iterator[None]:
     """The readers recurse, and the settings' limits should be met before the interpreter's."""
     before = sys.getrecursionlimit()
     levels = max_node_depth(settings) // 2 + settings.max_ref_depth

@@ -19,13 +19,13 @@ from grammar_guard.constraints.schema.writer import Writer
 from grammar_guard.errors import GuardError
 from grammar_guard.settings import Settings
 
-__all__ = ["read_schema", "warm"]
+__all__ = ["ANY_JSON", "read_schema", "warm"]
 
-_ANY_JSON = "$$ANY$$"
+ANY_JSON = "$$ANY$$"
 
 
 def read_schema(text: str, style: JsonStyle, settings: Settings) -> Reading:
-    text = "{}" if text == _ANY_JSON else text
+    text = "{}" if text == ANY_JSON else text
     document = Document(load(text, "schema", settings), "", settings)
     writer = Writer(style, settings, options=document.root.options)
     grammar = writer.grammar(document.root)

@@ -87,9 +87,9 @@ class Document:
         if len(self.schemas) > self._settings.max_grammar_nodes:
             limit = self._settings.max_grammar_nodes
             raise over_limit("the schema has too many subschemas", "max_grammar_nodes", limit)
-        schema = self._seen[key] = Schema(
-            pointer, {"enum": []} if value is False else {}, options=options, states_options=states
-        )
+        keywords: dict[str, Any] = {"enum": []} if value is False else {}
+        schema = Schema(pointer, keywords, options=options, states_options=states, source=value)
+        self._seen[key] = schema
         self.schemas.append(schema)
         if isinstance(value, dict):
             if not KEYWORDS.issuperset(value):
@@ -133,7 +133,7 @@ class Document:
         """OpenAPI's `nullable`. As there, an `enum` beside it has to list null itself."""
         keywords, pointer = schema.keywords, schema.pointer
         if not {"$ref", "allOf", "anyOf", "oneOf"}.isdisjoint(keywords):
-            others = Schema(pointer, dict(keywords), options=schema.options)
+            others = Schema(pointer, dict(keywords), options=schema.options, source=schema.source)
             null = Schema(pointer, {"type": ["null"]})
             self.schemas += others, null
             schema.keywords = {"anyOf": [others, null]}

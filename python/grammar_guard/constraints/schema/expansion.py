@@ -41,7 +41,7 @@ class Work:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._spent = 0
+        self.spent = 0
 
     def meet(self, left: Any, right: Any) -> Any:
         wide = len(left.properties) + len(right.properties) if isinstance(left, Object) else 0
@@ -49,13 +49,13 @@ class Work:
         return left.meet(right)
 
     def spend(self, steps: int) -> None:
-        self._spent += steps
-        if self._spent > self._settings.max_grammar_nodes:
+        self.spent += steps
+        if self.spent > self._settings.max_grammar_nodes:
             raise too_large(self._settings)
 
     @property
     def is_exhausted(self) -> bool:
-        return self._spent > limits.EXACT_STEPS
+        return self.spent > limits.EXACT_STEPS
 
 
 class Expansion:

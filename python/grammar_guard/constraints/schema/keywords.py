@@ -30,7 +30,7 @@ _SUGGESTS = {
     "object": {"properties", "additionalProperties", "unevaluatedProperties"},
     "array": {"items", "prefixItems", "unevaluatedItems"},
 }
-_KEYWORDS = {
+KEYWORDS_BY_KIND = {
     "null": set(),
     "boolean": set(),
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
@@ -51,7 +51,7 @@ def own_shapes(schema: Schema) -> Union:
             continue
         flags = {"typed": bool(types), "unlikely": bool(suggested) and kind not in suggested}
         is_stated = any(flags.values()) or schema.states_options
-        if not is_stated and _KEYWORDS[kind].isdisjoint(keywords):
+        if not is_stated and KEYWORDS_BY_KIND[kind].isdisjoint(keywords):
             union[kind] = EVERYTHING[kind]
             continue
         shape = _READERS[kind](schema, flags) if kind in _READERS else top.but(**flags)

@@ -29,6 +29,8 @@ class Schema:
     options: Options = UNSTATED
     """Its own options, which override those of the schemas on the way to it."""
     states_options: bool = False
+    source: Any = None
+    """The JSON that it was read from. It is None for a schema that the guard made up."""
 
     def in_place(self) -> Iterator[Schema]:
         """The subschemas that apply to the same value."""

@@ -70,13 +70,15 @@ class Solver:
                 term = joined(term, rule.term)
         return term
 
-    def needs(self, term: Term) -> Iterator[Term]:
-        """The members and items that some shape of the term cannot do without."""
-        union = self._expansion.of_term(term)
-        for shape in union.get("object", ()):
-            yield from (self.member(shape, key) for key in shape.required)
-        for shape in union.get("array", ()):
-            yield from map(shape.item, range(min(shape.low, len(shape.prefix) + 1)))
+    def needs(self, term: Term) -> dict[str | int, Term]:
+        """The members or items that a term cannot do without, if it has just one likely shape."""
+        every = (shape for shapes in self._expansion.of_term(term).values() for shape in shapes)
+        match [shape for shape in every if shape.typed or not shape.unlikely]:
+            case [Object() as shape]:
+                return {key: self.member(shape, key) for key in shape.required}
+            case [Array() as shape]:
+                return {i: shape.item(i) for i in range(min(shape.low, len(shape.prefix) + 1))}
+        return {}
 
     def negation(self, term: Term, where: str) -> Term:
         if not term or NO_VALUE[0] in term:

@@ -15,7 +15,7 @@ from grammar_guard.constraints.prune import productive_rules
 from grammar_guard.constraints.schema.arrays import array_node
 from grammar_guard.constraints.schema.escapes import QUOTE, encoded
 from grammar_guard.constraints.schema.layout import Layout
-from grammar_guard.constraints.schema.model import NO_VALUE, Schema, Term, term_of
+from grammar_guard.constraints.schema.model import Schema, Term, term_of
 from grammar_guard.constraints.schema.multiples import multiples_node
 from grammar_guard.constraints.schema.numbers import number_node
 from grammar_guard.constraints.schema.objects import Syntax, object_node
@@ -26,7 +26,7 @@ from grammar_guard.constraints.schema.shapes import Container, Numeric, Object, 
 from grammar_guard.constraints.schema.solver import Solver
 from grammar_guard.constraints.schema.source import shown
 from grammar_guard.constraints.schema.strings import Strings
-from grammar_guard.errors import Cause, GuardError, over_limit
+from grammar_guard.errors import over_limit
 from grammar_guard.settings import KeyOrder, Settings
 
 WORDS = {None: "null", True: "true", False: "false"}
@@ -115,31 +115,18 @@ class Writer:
         """`start` replaces the root's own rule."""
         term, self._pointer = term_of(root), root.pointer
         self.rules.bodies[0] = self.value(term) if start is None else start
+        self.write_pending()
+        grammar = Grammar(tuple(self.rules.bodies))
+        if 0 not in productive_rules(grammar):
+            from grammar_guard.constraints.schema import conflict  # It uses a `Writer` itself.
+
+            raise conflict.unsatisfiable(root, self._settings)
+        return grammar
+
+    def write_pending(self) -> None:
         while self._pending:
             rule, shapes, self._pointer, self._scope = self._pending.popleft()
             self.rules.bodies[rule.rule] = self.syntax.content(shapes, self._pointer)
-        grammar = Grammar(tuple(self.rules.bodies))
-        if 0 not in (live := productive_rules(grammar)):
-            raise self._unsatisfiable(live, term, root.pointer)
-        return grammar
-
-    def _unsatisfiable(self, live: set[int], term: Term, pointer: str) -> GuardError:
-        """Names the innermost schema that a value needs and nothing matches."""
-        values = {key: node for each in self._scopes.values() for key, node in each.values.items()}
-        seen = {term}
-
-        def is_dead(each: Term) -> bool:
-            node = values.get(id(self.solver.shapes(each)))
-            if isinstance(node, Ref):
-                return node.rule not in live
-            return is_nothing(node) if node else not self.solver.shapes(each)
-
-        while inner := next((t for t in self.solver.needs(term) if is_dead(t)), None):
-            if inner in seen or NO_VALUE[0] in inner:
-                break
-            seen.add(term := inner)
-            pointer = term[0].pointer
-        return GuardError(Cause.UNSATISFIABLE, f"no value can match the schema at {shown(pointer)}")
 
     def in_scope(self, shapes: list[Any]) -> list[Any]:
         """Strings take `quote` and `excludes` from the array or object that they are in."""
