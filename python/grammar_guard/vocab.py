@@ -18,6 +18,12 @@ _PLACEHOLDER = re.compile(
 _STAND_IN = b"<|xg_special_token_"
 
 
+class Unspellable(ValueError):
+    def __init__(self, offset: int) -> None:
+        super().__init__(f"the vocabulary cannot spell the byte at offset {offset}")
+        self.offset = offset
+
+
 class Vocabulary:
     """A model's token ids. An id that is not text is in `control`, `end_ids` or `padding`.
 
@@ -57,7 +63,7 @@ class Vocabulary:
         return 0 <= token < self.size and token not in self._not_text
 
     def spell(self, data: bytes, longest: int | None = None) -> list[int]:
-        """Few text tokens whose bytes are `data`. Raises `ValueError` if there are none.
+        """Few text tokens whose bytes are `data`. Raises `Unspellable` if there are none.
 
         It is quicker with a low `longest`, the most bytes in one of them.
         """
@@ -73,7 +79,7 @@ class Vocabulary:
             else:
                 dead.add(ends.pop())
         if not ends:
-            raise ValueError(f"the vocabulary cannot spell the byte at offset {max(dead)}")
+            raise Unspellable(max(dead))
         return [ids[data[start:end]] for start, end in pairwise(ends)]
 
     def summary(self) -> dict[str, int]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import jsonschema
 import pytest
@@ -68,6 +69,7 @@ def test_check_fails_on_a_wrong_verdict_and_samples_valid_texts(tmp_path, capsys
     words, numbers, objects, tags = map(json.loads, capsys.readouterr().out.splitlines())
     assert words["error"] == "accept[1] is masked: maybe; reject[0] can be returned: no"
     assert numbers["error"] == "accept[0] fails the final check: 1"
+    assert "multipleOf" in numbers["rejections"][0]["reason"]
     assert all(int(text) % 7919 == 0 for text in numbers["samples"])
     assert objects["ok"] and objects["warnings"] == [
         '"rejects" has no effect; did you mean "reject"?'
@@ -125,6 +127,27 @@ def test_misspelt_keywords_are_named():
     assert "any JSON" in next(schema_warnings(Constraint("json_schema", '{"age": "integer"}')))
 
 
+@pytest.mark.parametrize(
+    ("schema", "said"),
+    [
+        ({"type": "string", "format": "datetime"}, 'did you mean "date-time"?'),
+        ({"format": "Date_Time"}, 'did you mean "date-time"?'),
+        ({"format": "url"}, 'did you mean "uri"?'),
+        ({"type": "array", "maxLength": 3}, 'did you mean "maxItems"?'),
+        ({"type": ["integer", "null"], "pattern": "a"}, "the value is no string"),
+        ({"type": "string", "then": {}}, 'without "if"'),
+        ({"type": "string", "required": True}, "list the key"),
+        ({"properties": {"名前です": {}}, "required": ["名前すで"]}, 'did you mean "名前です"?'),
+        ({"type": "integer", "format": "timestamp", "minimum": 0}, None),
+        ({"type": "string", "format": "password", "additionalProperties": False}, None),
+        ({"properties": {"line1": {}}, "required": ["line1", "line2"]}, None),
+    ],
+)
+def test_near_misses_are_named(schema, said):
+    warnings = list(schema_warnings(Constraint("json_schema", json.dumps({"items": schema}))))
+    assert [said in each and " at /items " in each for each in warnings] == [True] * bool(said)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_files_are_read_as_editors_save_them(tmp_path, encoding, newline):
@@ -163,7 +186,10 @@ def test_a_bad_file_says_why(tmp_path, name, content, problem):
 
 def test_doctor(capsys):
     assert main(["doctor", "--model", str(tiny_llama3())]) == 0
-    report = " ".join(capsys.readouterr().out.split())
+    output = capsys.readouterr().out
+    for section in output.split("\n\n")[:-1]:
+        assert len({re.search(r"\S  +", line).end() for line in section.splitlines()}) == 1
+    report = " ".join(output.split())
     assert "hook Req.update_finish_state ok" in report and "kernel self-check ok" in report
     assert "token ids 128256 text 128000 end 3" in report
 

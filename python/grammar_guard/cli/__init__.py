@@ -45,6 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--json", action="store_true", help="print one JSON line per constraint")
     check.add_argument(
+        "--text",
+        action="append",
+        default=[],
+        help="a text to try against each, as in a line's list of texts; may be repeated",
+    )
+    check.add_argument(
         "--sample",
         type=_count,
         default=0,

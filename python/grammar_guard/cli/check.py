@@ -8,11 +8,13 @@ import json
 import sys
 import time
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from grammar_guard.cli.files import read_items
+from grammar_guard.cli.model import Model
 from grammar_guard.constraints.forms import JsonStyle
+from grammar_guard.sandbox.without_torch import import_ffi_without_torch
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
 
@@ -25,23 +27,22 @@ _PROGRESS_SECONDS = 2
 def run(args: argparse.Namespace) -> int:
     settings = Settings.from_env()
     items = [item for name in args.files for item in read_items(name)]
+    items = [replace(item, texts=(*item.texts, *args.text)) for item in items]
     style = JsonStyle(
         not args.constrained_json_disable_any_whitespace, args.constrained_json_max_whitespace_cnt
     )
     with contextlib.ExitStack() as stack:
         # First, so that its slow imports run beside ours.
-        nursery = stack.enter_context(contextlib.closing(Nursery()))
-        print(f"Loading the vocabulary of {args.model}", file=sys.stderr)
-        with contextlib.redirect_stdout(sys.stderr):
-            from grammar_guard.cli.dry_run import DryRun
-            from grammar_guard.host.model import load_vocabulary
-            from grammar_guard.sandbox.compiler import Compiler
+        nursery = stack.enter_context(contextlib.closing(Nursery(is_lazy=True)))
+        model = Model(args.model, args.trust_remote_code)
+        import_ffi_without_torch()
+        from grammar_guard.cli.dry_run import DryRun
+        from grammar_guard.sandbox.compiler import Compiler
 
-            tokenizer, vocab = load_vocabulary(args.model, args.trust_remote_code)
         compiler = stack.enter_context(
-            contextlib.closing(Compiler(nursery, vocab, settings, style))
+            contextlib.closing(Compiler(nursery, model.vocab, settings, style))
         )
-        dry_run = DryRun(compiler, tokenizer, vocab, settings, style)
+        dry_run = DryRun(compiler, model, settings, style)
         outcomes, shown = [], time.monotonic()
         for item in items:
             outcomes.append(dry_run.run(item, args.sample))
@@ -86,6 +87,9 @@ def _print_findings(outcomes: list[Outcome]) -> None:
     for outcome in outcomes:
         if outcome.error:
             _print(f"{outcome.source}: {outcome.error}")
+        for each in outcome.rejections:
+            what = "fails" if each.offset is None else f"is masked at offset {each.offset}"
+            _print(f"{outcome.source}: {each.text} {what}: {each.reason}")
         for warning in outcome.warnings:
             _print(f"{outcome.source}: warning: {warning}")
     for outcome in outcomes:

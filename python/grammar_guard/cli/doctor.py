@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import PackageNotFoundError, version
 
 from grammar_guard.settings import Settings, guard_enabled
@@ -12,35 +12,32 @@ from grammar_guard.settings import Settings, guard_enabled
 _PACKAGES = ("sglang-grammar-guard", "sglang", "xgrammar", "llguidance", "jsonschema-rs", "torch")
 _USUAL_VOCAB_SIZE = 128_256
 
+_Row = tuple[str, object]
+
 
 def run(args: argparse.Namespace) -> int:
-    _show("python", platform.python_version())
+    _show(_versions())
+    rows: list[_Row] = [
+        (name, "ok" if problem is None else f"FAILED: {problem}") for name, problem in _findings()
+    ]
+    rows += _changed_functions()
+    _show(rows)
+    active = not any(str(value).startswith("FAILED") for _, value in rows)
+    if active:
+        _show(_devices())
+    if active and args.model:
+        _show(_vocabulary(args))
+    print("The guard would be active." if active else "The guard would NOT be active.")
+    return 0 if active else 1
+
+
+def _versions() -> Iterator[_Row]:
+    yield "python", platform.python_version()
     for package in _PACKAGES:
         try:
-            _show(package, version(package))
+            yield package, version(package)
         except PackageNotFoundError:
-            _show(package, "not installed")
-    print()
-    active = True
-    for name, problem in _findings():
-        _show(name, "ok" if problem is None else f"FAILED: {problem}")
-        active &= problem is None
-    active &= _show_changed_functions()
-    if active:
-        print()
-        _show_devices()
-    if active and args.model:
-        from grammar_guard.host.model import load_vocabulary
-
-        print()
-        _, vocab = load_vocabulary(args.model, args.trust_remote_code)
-        _show("token ids", vocab.size)
-        for kind, count in vocab.summary().items():
-            _show(f"  {kind}", count)
-        for token in sorted(vocab.end_ids):
-            _show(f"end id {token}", repr(vocab.pieces[token].decode(errors="replace")))
-    print("\nThe guard would be active." if active else "\nThe guard would NOT be active.")
-    return 0 if active else 1
+            yield package, "not installed"
 
 
 def _findings() -> Iterator[tuple[str, str | None]]:
@@ -57,23 +54,20 @@ def _findings() -> Iterator[tuple[str, str | None]]:
         yield "SGLang", f"{type(error).__name__}: {error}"
 
 
-def _show_changed_functions() -> bool:
-    """Returns whether a server would start in spite of them."""
+def _changed_functions() -> Iterator[_Row]:
+    """It fails if a server would not start because of them."""
     try:
         from grammar_guard.host import fingerprints, release
 
         changed = fingerprints.changed()
-        _show(f"functions as in SGLang {release.TESTED}", "WARNING: not all" if changed else "ok")
-        for name in changed:
-            _show("  changed", name)
+        yield f"functions as in SGLang {release.TESTED}", "WARNING: not all" if changed else "ok"
+        yield from (("  changed", name) for name in changed)
         fingerprints.refuse_if_required(changed)
     except Exception as error:
-        _show("tested SGLang", f"FAILED: {error}")
-        return False
-    return True
+        yield "tested SGLang", f"FAILED: {error}"
 
 
-def _show_devices() -> None:
+def _devices() -> Iterator[_Row]:
     import torch
 
     from grammar_guard import cpu
@@ -81,11 +75,26 @@ def _show_devices() -> None:
 
     device = torch.accelerator.current_accelerator(True) or "cpu"
     problem = self_check(device, _USUAL_VOCAB_SIZE)
-    _show("kernel", kernel_name(device))
+    yield "kernel", kernel_name(device)
     fallback = f"WARNING: the torch reference would serve: {problem}"
-    _show("kernel self-check", "ok" if problem is None else fallback)
-    _show("portable CPU platform", "on" if cpu.platform_class() else "off")
+    yield "kernel self-check", "ok" if problem is None else fallback
+    yield "portable CPU platform", "on" if cpu.platform_class() else "off"
 
 
-def _show(name: str, value: object) -> None:
-    print(f"{name:<56}  {value}")
+def _vocabulary(args: argparse.Namespace) -> Iterator[_Row]:
+    from grammar_guard.host.model import load_vocabulary
+
+    _, vocab = load_vocabulary(args.model, args.trust_remote_code)
+    yield "token ids", vocab.size
+    yield from ((f"  {kind}", count) for kind, count in vocab.summary().items())
+    for token in sorted(vocab.end_ids):
+        yield f"end id {token}", repr(vocab.pieces[token].decode(errors="replace"))
+
+
+def _show(rows: Iterable[_Row]) -> None:
+    """One section, whose second column starts after its longest name."""
+    rows = list(rows)
+    width = max(len(name) for name, _ in rows) + 2
+    for name, value in rows:
+        print(name.ljust(width) + str(value).replace("\n", "\n" + " " * width))
+    print(flush=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, get_args
 
 from grammar_guard.constraints.forms import Reading
 from grammar_guard.constraints.ir import Grammar
@@ -17,18 +18,18 @@ from grammar_guard.matcher import automaton
 from grammar_guard.matcher.ebnf import plan_ebnf
 from grammar_guard.matcher.llg import LLGuidance
 from grammar_guard.matcher.llg_source import plan_llguidance
-from grammar_guard.matcher.plan import Compiled, Plan
+from grammar_guard.matcher.plan import Compiled, EngineName, Plan
 from grammar_guard.matcher.table import plan_table
 from grammar_guard.matcher.tokens import Spellings
-from grammar_guard.matcher.xgr import XGrammar
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 from grammar_guard_kernel import matcher as kernel
 from grammar_guard_kernel.engine import Engine
 
-__all__ = ["Engines"]
+if TYPE_CHECKING:
+    from grammar_guard.matcher.xgr import XGrammar
 
-_OTHERS: dict[str, type[XGrammar | LLGuidance]] = {"xgrammar": XGrammar, "llguidance": LLGuidance}
+__all__ = ["Engines"]
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,16 @@ class Engines:
         """Builds what the first grammars would otherwise wait for."""
         automaton.warm(self.store, self._vocab, self._spellings, self._settings)
         if every_engine or self._settings.engine == "xgrammar":
-            for name in _OTHERS:
-                self._other(name)
+            for name in get_args(EngineName):
+                self.load(name)
+
+    def load(self, name: EngineName) -> None:
+        """Builds an engine's tables for the vocabulary, which takes seconds."""
+        if not self.is_loaded(name):
+            self._other(name)
+
+    def is_loaded(self, name: EngineName) -> bool:
+        return name == "automaton" or name in self._others
 
     def clear(self) -> None:
         """Drops the automaton's states and masks, and computes the common ones again."""
@@ -106,6 +115,10 @@ class Engines:
 
     def _other(self, name: str) -> XGrammar | LLGuidance:
         with self._lock:
-            if name not in self._others:
-                self._others[name] = _OTHERS[name](self._vocab)
+            if name not in self._others and name == "xgrammar":
+                from grammar_guard.matcher.xgr import XGrammar  # Imports torch and transformers.
+
+                self._others[name] = XGrammar(self._vocab)
+            elif name not in self._others:
+                self._others[name] = LLGuidance(self._vocab)
             return self._others[name]

@@ -20,6 +20,7 @@ from grammar_guard.matcher import Engines
 from grammar_guard.matcher.plan import Compiled, EngineName, Plan
 from grammar_guard.sandbox.jobs import Check, Trial, TrialResult
 from grammar_guard.sandbox.pool import Pool
+from grammar_guard.sandbox.review import Review
 from grammar_guard.sandbox.workers import Nursery
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
@@ -123,6 +124,10 @@ class Compiler:
     def check(self, check: bytes, reply: bytes) -> Future[None]:
         """Runs a final check. The future holds a `GuardError` if the reply fails it."""
         return self._pool.submit(Check(check, reply), "check_seconds")
+
+    def review(self, constraint: Constraint) -> Future[list[str]]:
+        """Warnings for a constraint that has passed its trial."""
+        return self._pool.submit(Review(constraint), "compile_seconds")
 
     def close(self) -> None:
         self._pool.close()

@@ -19,6 +19,7 @@ from grammar_guard.errors import Cause, GuardError
 from grammar_guard.matcher import Engines
 from grammar_guard.matcher.plan import Plan
 from grammar_guard.request.cpu_budget import MatchBudget, too_much_work
+from grammar_guard.sandbox.workers import EngineWanted
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 from grammar_guard_kernel.matcher import Matcher, TooMuchWork
@@ -38,6 +39,8 @@ class WorkerContext:
     vocab: Vocabulary
     settings: Settings
     engines: Engines
+    is_lazy: bool = False
+    """Whether its nursery loads an engine only once a job has asked for it."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +61,11 @@ class Trial:
     constraint: Constraint
     style: JsonStyle
 
-    def __call__(self, context: WorkerContext) -> TrialResult:
+    def __call__(self, context: WorkerContext) -> TrialResult | EngineWanted:
         reading = read(self.constraint, self.style, context.settings)
         plan = context.engines.plan(reading)
+        if context.is_lazy and not context.engines.is_loaded(plan.engine):
+            return EngineWanted(plan.engine)
         started = time.process_time()
         try:
             compiled = context.engines.compile(plan)
@@ -97,7 +102,7 @@ class Check:
 
 def warm(context: WorkerContext) -> None:
     """Pays once for the tables and imports that each new worker would otherwise wait for."""
-    context.engines.warm(every_engine=True)
+    context.engines.warm(every_engine=not context.is_lazy)
     schema.warm(context.settings)
     for constraint in _USUAL:
         with contextlib.suppress(GuardError):  # The settings or the vocabulary may rule it out.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import importlib
 import os
 import resource
 import signal
@@ -17,36 +18,51 @@ import sys
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 import setproctitle
 
 from grammar_guard import limits
 from grammar_guard.errors import as_guard_error, over_limit
-from grammar_guard.matcher import Engines
-from grammar_guard.sandbox.jobs import WorkerContext, warm
+from grammar_guard.sandbox.without_torch import import_ffi_without_torch
+from grammar_guard.sandbox.workers import EngineWanted
+
+if TYPE_CHECKING:
+    from grammar_guard.sandbox.jobs import WorkerContext
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main(descriptor: int) -> None:
+def main(descriptor: int, is_lazy: bool) -> None:
     """Serves `Nursery` in `sandbox/workers.py`, and ends when the scheduler does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     setproctitle.setproctitle("grammar-guard::nursery")
+    if is_lazy:
+        import_ffi_without_torch()
+    else:
+        importlib.import_module("grammar_guard.matcher.xgr")  # Before it waits for the vocabulary.
+    from grammar_guard.matcher import Engines
+    from grammar_guard.sandbox.jobs import WorkerContext, warm
+
     control = Connection(descriptor)
     with contextlib.suppress(EOFError, OSError), socket.socket(fileno=os.dup(descriptor)) as line:
         vocab, settings = control.recv()
         modest = replace(settings, mask_cache_mb=min(settings.mask_cache_mb, 1))
-        context = WorkerContext(vocab, settings, Engines(vocab, modest))
+        context = WorkerContext(vocab, settings, Engines(vocab, modest), is_lazy)
         warm(context)
         gc.freeze()  # Keeps the workers' collections from copying the shared pages.
         control.send("ready")
         while True:
-            pid = control.recv()
-            if pid is not None:
-                os.kill(pid, signal.SIGKILL)
-                control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-                continue
+            match control.recv():
+                case EngineWanted(name):
+                    context.engines.load(name)
+                    control.send("ready")
+                    continue
+                case int(pid):
+                    os.kill(pid, signal.SIGKILL)
+                    control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+                    continue
             ours, theirs = socket.socketpair()
             if (pid := os.fork()) == 0:
                 for unused in (control, line, theirs):
@@ -105,5 +121,5 @@ def _confine(memory_bytes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), "lazy" in sys.argv[2:])
     os._exit(0)

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError, over_limit
-from grammar_guard.sandbox.workers import Nursery, Worker, usable_cpus
+from grammar_guard.sandbox.workers import EngineWanted, Nursery, Worker, usable_cpus
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
 
@@ -140,6 +140,12 @@ class Pool:
                 outcome = worker.connection.recv()
             except (EOFError, OSError):
                 self._handle_death(worker)
+                continue
+            if isinstance(outcome, EngineWanted):
+                self._nursery.load(outcome)
+                task = self._busy[worker]
+                self._replace(worker)
+                self._start(self._idle.pop(0), task)  # The new one: the others lack the engine.
                 continue
             self._busy.pop(worker).settle(outcome)
             self._idle.append(worker)

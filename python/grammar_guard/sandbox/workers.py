@@ -12,12 +12,16 @@ import sys
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from grammar_guard import limits
 from grammar_guard.settings import Settings
 from grammar_guard.vocab import Vocabulary
+
+if TYPE_CHECKING:
+    from grammar_guard.matcher.plan import EngineName
 
 _ONE_THREAD_NO_GPU = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -26,6 +30,16 @@ _ONE_THREAD_NO_GPU = {
     "RAYON_NUM_THREADS": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
+
+
+@dataclass(frozen=True)
+class EngineWanted:
+    """A job's answer in a lazy nursery's worker: load this engine, and run the job again.
+
+    The nursery loads it, since in a worker that would count against the job's limits.
+    """
+
+    name: EngineName
 
 
 @dataclass(eq=False)
@@ -44,12 +58,14 @@ class Worker:
 class Nursery:
     """Starts at once, and imports the engines while the scheduler reads its vocabulary."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_lazy: bool = False) -> None:
+        """A lazy one starts with the automaton alone. Its pool stalls while it loads another."""
         self._line, theirs = socket.socketpair()
         self._control = Connection(os.dup(self._line.fileno()))
+        arguments = [str(theirs.fileno()), *["lazy"] * is_lazy]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "grammar_guard.sandbox.nursery", str(theirs.fileno())],
+                [sys.executable, "-m", "grammar_guard.sandbox.nursery", *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 env=os.environ | _ONE_THREAD_NO_GPU,
@@ -63,6 +79,11 @@ class Nursery:
         except (EOFError, OSError) as error:
             self.close()
             raise OSError("the sandbox did not start; its own error is above") from error
+
+    def load(self, wanted: EngineWanted) -> None:
+        """Workers that are forked later have the engine."""
+        self._control.send(wanted)
+        self._control.recv()
 
     def fork(self) -> Worker:
         self._control.send(None)
