@@ -45,6 +45,9 @@ constexpr unsigned kForeseenTokens = 1'024;
 constexpr int kForeseenBytes = 48;
 // Bytes of a prompt that is indexed for quotes.
 constexpr unsigned kLongestQuoted = 1 << 28;
+// Lists of excluded phrases that are cut out of one prompt, and the bytes that those copies may
+// have beyond twice the prompt's. Past either, a quote may begin where it ends with `dead_end`.
+constexpr unsigned kCleanPrompts = 64, kSpareCleanBytes = 1 << 18;
 
 // Bytes in a token. A longer one is never allowed, since the walks recurse once for each byte.
 constexpr unsigned kLongestToken = 4'096;

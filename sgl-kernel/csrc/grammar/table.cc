@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/check.h"
+#include "base/limits.h"
 
 namespace grammar_guard {
 namespace {
@@ -196,15 +197,28 @@ class Parser {
     scanner.kind = Scanner::Source(source);
     const std::string_view chunks = ReadSpan(scanner.chunk_text);
     const std::string_view phrases = ReadSpan(scanner.phrase_text);
+    if (!phrases.empty()) scanner.phrases = IndexOf(phrases_, phrases);
     if (scanner.kind == Scanner::Source::kChunks) {
       const bool is_free = node.low == 0 && node.high == kNoBound && phrases.empty();
       Check(is_free && !chunks.empty() && uint8_t(chunks.back()) == Substrings::kSeam,
             "a scanner has bad chunks");
       scanner.source = IndexOf(sources_, chunks);
     } else if (scanner.kind == Scanner::Source::kPrompt && prompt_) {
-      scanner.source = IndexOf(sources_, *prompt_);
+      scanner.source = IndexOf(sources_, QuotableText(scanner.phrases.get()));
     }
-    if (!phrases.empty()) scanner.phrases = IndexOf(phrases_, phrases);
+  }
+
+  // The prompt without the phrases, so that no quote begins where one would leave it too short.
+  std::string_view QuotableText(const Phrases* phrases) {
+    static_assert(uint8_t(Phrases::kSeparator) == Substrings::kWall);
+    const auto [known, is_new] = clean_prompts_.try_emplace(phrases);
+    std::optional<std::string>& clean = known->second;
+    if (is_new && phrases && clean_prompts_.size() <= limits::kCleanPrompts) {
+      clean = phrases->CleanStretches(*prompt_, spare_bytes_);
+      if (clean == prompt_) clean.reset();
+      if (clean) spare_bytes_ -= clean->size();
+    }
+    return clean ? std::string_view(*clean) : *prompt_;
   }
 
   std::string_view ReadSpan(Scanner::Span& span) {
@@ -227,6 +241,8 @@ class Parser {
 
   std::string_view words_;
   const std::optional<std::string_view> prompt_;
+  std::map<const Phrases*, std::optional<std::string>> clean_prompts_;
+  size_t spare_bytes_ = prompt_ ? 2 * prompt_->size() + limits::kSpareCleanBytes : 0;
   Indexes<Substrings> sources_;
   Indexes<Phrases> phrases_;
   std::vector<NodeId> rows_;

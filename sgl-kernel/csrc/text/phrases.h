@@ -4,6 +4,8 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -19,8 +21,12 @@ class Phrases {
 
   int32_t Next(int32_t state, uint8_t byte) const {
     const int32_t next = Follow(state, byte);
-    return states_[next].ends_phrase ? kFound : next;
+    return states_[next].phrase_bytes ? kFound : next;
   }
+
+  // The longest stretches of a UTF-8 text that hold no phrase, with separators between. They
+  // overlap inside each phrase, so it gives up once they have more than `most_bytes`.
+  std::optional<std::string> CleanStretches(std::string_view text, size_t most_bytes) const;
 
   int64_t SizeInBytes() const { return sizeof(Phrases) + states_.size() * (sizeof(State) + 1); }
 
@@ -28,7 +34,7 @@ class Phrases {
   struct State {
     int32_t child = 0, children = 0;  // They lie side by side.
     int32_t fallback = 0;             // Its longest proper end that is a state.
-    bool ends_phrase = false;
+    int32_t phrase_bytes = 0;         // Of the shortest phrase with which it ends, if any.
   };
 
   int32_t Follow(int32_t state, uint8_t byte) const {
