@@ -6,6 +6,9 @@ import random
 
 import pytest
 
+from grammar_guard.constraints.forms import JsonStyle
+from grammar_guard.constraints.tags import read_value
+from grammar_guard.errors import GuardError
 from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
 from grammar_guard_kernel.matcher import BadWords
@@ -69,7 +72,7 @@ def test_a_random_string_keeps_its_rules(seed):
     parts, quote = [text(4, 12), text(0, 6)], seed % 2 == 0
     prompt = [*parts[0].encode(), CONTROL, *parts[1].encode()]
     phrases = [text(2, 3) for _ in range(0 if seed % 4 == 0 else 3)]
-    low, high = rng.choice([0, 3]) * (not (quote and phrases)), rng.choice([None, 4, 30])
+    low, high = rng.choice([0, 3]), rng.choice([None, 4, 30])
     schema = string(low, high, quote=quote, excludes=phrases)
 
     def is_valid(value):
@@ -77,6 +80,10 @@ def test_a_random_string_keeps_its_rules(seed):
         is_found = not quote or any(value in part for part in parts)
         return fits and is_found and not any(phrase in value for phrase in phrases)
 
+    if quote and not any(is_valid(p[at : at + max(low, 1)]) for p in parts for at in range(12)):
+        with pytest.raises(ValueError, match="long enough to quote"):
+            opened(schema, prompt)
+        return
     matcher = opened(schema, prompt)
     for _ in range(60):
         value = rng.choice([text(0, 5), "".join(parts)[rng.randrange(9) :][: rng.randrange(7)]])
@@ -93,6 +100,28 @@ def test_a_random_string_keeps_its_rules(seed):
     for _ in range(3):
         reply = walk([opened(pair, prompt), opened(pair, prompt, mask_cache_mb=0)], rng)
         assert all(map(is_valid, json.loads(reply))), reply
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_quote_begins_only_where_no_phrase_cuts_it_short(seed):
+    rng = random.Random(seed)
+    prompt, low = "".join(rng.choices("abé😀", k=24)), rng.randint(1, 7)
+    phrases = [prompt[at : at + rng.randint(1, 4)] for at in rng.sample(range(24), 3)]
+    stretches = {prompt[at : at + low] for at in range(25 - low)}
+    valid = {each.encode() for each in stretches if not any(p in each for p in phrases)}
+    schema = {"anyOf": [string(low, low, quote=True, excludes=phrases), {"const": "-"}]}
+    matcher = opened(schema, [*prompt.encode()], BYTES)
+
+    def endings(text):
+        tokens = allowed(matcher, BYTES)[0] - {ord("\\")}
+        assert tokens, text
+        for token in tokens - {ord('"')}:
+            assert matcher.accept(token)
+            yield from endings(text + bytes([token]))
+            matcher.rollback(1)
+        yield from [text] * (ord('"') in tokens)
+
+    assert matcher.accept(ord('"')) and set(endings(b"")) == valid | {b"-"}
 
 
 def test_a_quote_closes_in_budget():
@@ -168,6 +197,61 @@ def test_a_quote_in_a_tags_style(style):
         False,
         False,
     ]
+
+
+def in_style(value, style="qwen_xml"):
+    schema = {"properties": {"q": value}, "required": ["q"]}
+    return {"format": {"type": "json_schema", "json_schema": schema, "style": style}}
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        (string(quote=True), ["\n\n\n", "\n\nb\n"], ["\n", "\n\n", "\n\n\n\n"]),
+        (string(excludes=["\n"]), ["\nab\n", "ab"], ["\na\nb\n", "\n\nab\n"]),
+        (string(excludes=["\na", "b\n"]), ["\nab\n"], ["\n\nab\n", "\nab\n\n"]),
+    ],
+)
+def test_the_line_breaks_around_a_value_are_no_part_of_it(rule, good, bad):
+    matcher = opened(in_style(rule), [*b"a\nb"], kind="structural_tag")
+    assert [
+        each for each in good + bad if takes(matcher, f"<parameter=q>{each}</parameter>")
+    ] == good
+
+
+def in_lark(schema):
+    definition = f'start: "v=" %json {json.dumps(schema)}'
+    return {"type": "string", "x-grammar": {"syntax": "lark", "definition": definition}}
+
+
+@pytest.mark.parametrize("style", ["json", "qwen_xml", "glm_xml", "gemma"])
+@pytest.mark.parametrize("rule", [string(quote=True), string(0, 4, excludes=["b"])])
+def test_a_scanned_string_in_the_grammar_of_a_string(style, rule):
+    prompt = 'a"a\\a\n'
+    tag, rng = in_style(in_lark(rule), style), random.Random(0)
+    tag["format"]["max_whitespace_cnt"] = 0
+    for _ in range(6):
+        reply = walk([opened(tag, [*prompt.encode()], kind="structural_tag")], rng)
+        whole, _ = next(read_value(tag["format"], reply, 0, Settings()))
+        value = json.loads(json.loads(whole)["q"].removeprefix("v="))
+        assert "b" not in value and (value in prompt or "quote" not in rule["x-grammar-guard"])
+
+
+@pytest.mark.parametrize("kind", ["json_schema", "structural_tag"])
+def test_the_grammar_of_a_string_has_the_servers_style_and_its_own_options(kind):
+    def read(inner, **style):
+        schema = in_lark({"type": "array"} | inner)
+        tag = {"format": {"type": "json_schema", "json_schema": schema}}
+        return reading_of(schema if kind == "json_schema" else tag, kind, JsonStyle(**style))
+
+    for style, wanted in (({}, "ok"), ({"max_whitespace": 1}, ""), ({"any_whitespace": False}, "")):
+        served = Served(read({}, **style))
+        assert served.verdict('"v=[1, 2]"') == "ok"
+        assert served.verdict('"v=[1,  2]"') == (wanted or "masked")
+    reading = read({"x-grammar-guard": {"report": True, "close_in_budget": True}})
+    assert reading.report and reading.close_in_budget
+    with pytest.raises(GuardError, match="mask_only is on"):
+        read({"uniqueItems": True, "x-grammar-guard": {"mask_only": True}})
 
 
 @pytest.mark.parametrize("seed", range(12))

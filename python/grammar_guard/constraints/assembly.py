@@ -108,7 +108,7 @@ class MaskAssembly(Assembly):
             document, writer = embedded.open(self._json_style, self.settings)
             self._schemas[key] = self._include(write(embedded, document, writer))
             self.deferred.update(writer.deferred)
-            self._stated.update(dict.fromkeys(document.stated))
+            self._stated.update(dict.fromkeys(document.stated) | writer.patterns.stated)
             self._documents.append((document, frozenset(writer.patterns.overruled)))
         return self._schemas[key]
 

@@ -18,7 +18,7 @@ from grammar_guard.settings import Settings
 
 
 @lru_cache(maxsize=64)
-def read_language(source: str, settings: Settings) -> Reading:
+def read_language(source: str, style: JsonStyle, settings: Settings) -> Reading:
     """Of the string's text, which is yet to be quoted. A regex has one rule, with no `Ref`.
 
     `source` is as in `model.LANGUAGE`.
@@ -26,8 +26,8 @@ def read_language(source: str, settings: Settings) -> Reading:
     syntax, _, definition = source.partition(":")
     if syntax == "regex":
         return read_regex(definition, settings)
-    assembly = MaskAssembly(JsonStyle(), settings)
-    assembly.reading(language("grammar", definition, assembly))
+    assembly = MaskAssembly(style, settings)
+    stated = assembly.reading(language("grammar", definition, assembly)).stated
 
     def quotable(node: Node) -> Node:
         if isinstance(node, Token | Capped):
@@ -40,7 +40,7 @@ def read_language(source: str, settings: Settings) -> Reading:
         return node
 
     grammar = Grammar(tuple(walk.transform(rule, quotable) for rule in assembly.rules.bodies))
-    return Reading(prune(grammar), deferred=tuple(assembly.deferred))
+    return Reading(prune(grammar), deferred=tuple(assembly.deferred), stated=stated)
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,7 @@
-"""The options of one schema: the keyword `x-grammar-guard`, and the defaults that a request sets.
+"""The options under the keyword `x-grammar-guard`, of one schema or of a whole request.
 
-Both are part of the schema's text, so a compiled schema is cached under its text alone.
+A schema's own are in its text, as are the defaults that the HTTP layer puts under `MARK`. A
+request's are in `Constraint.options`. So both are part of the key of a compiled constraint.
 """
 
 from __future__ import annotations
@@ -44,8 +45,7 @@ class Options:
     def over(self, outer: Options) -> Options:
         """The excluded phrases of both hold."""
         ours = {each.name: getattr(self, each.name) for each in fields(self)}
-        both = (self.excludes, outer.excludes)
-        ours["excludes"] = both[0] | both[1] if all(both) else both[0] or both[1]
+        ours["excludes"] = all_phrases(self.excludes, outer.excludes)
         return replace(outer, **{name: value for name, value in ours.items() if value is not None})
 
     def as_defaults(self, settings: Settings) -> Settings:
@@ -54,6 +54,11 @@ class Options:
         stated = {name: value for name in names if (value := getattr(self, name)) is not None}
         stated |= {"tool_key_order": self.key_order} if self.key_order else {}
         return replace(settings, **stated)
+
+
+def all_phrases(first: frozenset[str], second: frozenset[str]) -> frozenset[str]:
+    """Their union. It copies neither if it need not, since many strings may share one long list."""
+    return first | second if first and second and first is not second else first or second
 
 
 UNSTATED = Options()
@@ -89,6 +94,20 @@ def stated_options(schema: Any, place: str) -> Options:
     if not isinstance(schema, dict):
         return UNSTATED
     return _parsed(schema, KEYWORD, _VALUES, place).over(_parsed(schema, MARK, _MARK_VALUES, place))
+
+
+def options_in(schema: Any) -> set[str]:
+    """The names of the options that are on at any depth of a schema, which may be invalid."""
+    names: set[str] = set()
+    pending = [schema]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.values()
+            if isinstance(stated := value.get(KEYWORD), dict):
+                names.update(name for name in stated if stated[name])
+    return names
 
 
 def _parsed(schema: dict[str, Any], keyword: str, known: dict[str, Any], place: str) -> Options:

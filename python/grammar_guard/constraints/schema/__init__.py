@@ -29,12 +29,13 @@ def read_schema(text: str, style: JsonStyle, settings: Settings) -> Reading:
     document = Document(load(text, "schema", settings), "", settings)
     writer = Writer(style, settings, options=document.root.options)
     grammar = writer.grammar(document.root)
+    stated = (*document.stated, *writer.patterns.stated)
     if not writer.deferred:
-        return Reading(grammar, stated=document.stated)
+        return Reading(grammar, stated=stated)
     overruled = frozenset(writer.patterns.overruled)
     Checker(document, settings, overruled)  # Refuses now what could not be checked later.
     check = SchemaCheck(text, settings, overruled)
-    return Reading(grammar, check, tuple(writer.deferred), document.stated)
+    return Reading(grammar, check, tuple(writer.deferred), stated)
 
 
 def warm(settings: Settings) -> None:

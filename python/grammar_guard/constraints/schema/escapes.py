@@ -44,7 +44,11 @@ QUOTE = text('"')
 
 def spelt(value: str) -> Node:
     """A constant's one spelling, without its quotes."""
-    return text(json.dumps(value, ensure_ascii=False)[1:-1])
+    return text(_escaped(value))
+
+
+def _escaped(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False)[1:-1]
 
 
 @cached_for_node
@@ -56,10 +60,17 @@ def encoded(decoded: Node) -> Node:
         if isinstance(node, Text):
             return spelt(node.value)
         if isinstance(node, Scanned):
-            return replace(node, is_json=True)
+            return _twice_encoded(node) if node.is_json else replace(node, is_json=True)
         return _character(node.ranges) if isinstance(node, Chars) else walk.rebuild(node, parts)
 
     return walk.fold(decoded, encode)
+
+
+def _twice_encoded(node: Scanned) -> Scanned:
+    """A JSON string inside another. A scanner decodes once, so the inner one gets no escapes."""
+    if node.chunks:
+        return replace(node, chunks=tuple(map(_escaped, node.chunks)))
+    return replace(node, excluded=node.excluded.union('"\\', map(chr, range(0x20))))
 
 
 @lru_cache(maxsize=1024)

@@ -14,8 +14,9 @@ from grammar_guard import limits
 from grammar_guard.constraints import walk
 from grammar_guard.constraints.automata import Budget, TooLarge, share_a_string
 from grammar_guard.constraints.build import ANY_CHAR, both, repeat, seq
-from grammar_guard.constraints.forms import Reading
+from grammar_guard.constraints.forms import JsonStyle, Reading
 from grammar_guard.constraints.ir import Both, Node, Repeat
+from grammar_guard.constraints.options import Options
 from grammar_guard.constraints.regex import pattern_node
 from grammar_guard.constraints.regex.syntax import parse
 from grammar_guard.constraints.schema.formats import FORMATS
@@ -28,6 +29,8 @@ from grammar_guard.constraints.schema.validator import new_validator
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.settings import Settings
 
+_ANY_STYLE = JsonStyle()
+
 
 class _Pattern(NamedTuple):
     node: Node
@@ -36,10 +39,13 @@ class _Pattern(NamedTuple):
 
 
 class Patterns:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, style: JsonStyle = _ANY_STYLE) -> None:
+        """`style` is for the `%json` schemas inside a string's grammar."""
+        self.stated: dict[Options, None] = {}
+        """The options of those schemas."""
         self.overruled: set[str] = set()
         """The pointers of the schemas whose `format` is ignored, since a `pattern` conflicts."""
-        self._settings = settings
+        self._settings, self._style = settings, style
         self._known: dict[str, _Pattern] = {}
         self._conflicts: dict[tuple[Placed, tuple[Placed, ...]], bool] = {}
 
@@ -58,10 +64,12 @@ class Patterns:
         from grammar_guard.constraints.languages import read_language  # Lark holds schemas too.
 
         try:
-            return read_language(source.text, self._settings)
+            reading = read_language(source.text, self._style, self._settings)
         except GuardError as error:
             detail = f"{place(LANGUAGE, source.pointer)}: {error.detail}"
             raise GuardError(error.cause, detail) from None
+        self.stated.update(dict.fromkeys(reading.stated))
+        return reading
 
     def follows(self, source: Placed, value: str) -> bool:
         from grammar_guard.constraints.languages import follows

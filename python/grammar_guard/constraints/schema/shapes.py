@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple, Self, TypeVar
 
-from grammar_guard.constraints.options import UNSTATED, Options
+from grammar_guard.constraints.options import UNSTATED, Options, all_phrases
 from grammar_guard.constraints.schema.model import Number, Term, joined
 
 T = TypeVar("T")
@@ -155,9 +155,7 @@ class String(Scalar):
 
     def under(self, options: Options | String) -> Self:
         """With the options of an enclosing value, or of another schema for this one."""
-        both = (self.excludes, options.excludes)
-        is_union = all(both) and both[0] is not both[1]
-        excludes = both[0] | both[1] if is_union else both[0] or both[1]
+        excludes = all_phrases(self.excludes, options.excludes)
         return self.but(
             quote=options.quote if self.quote is None else self.quote, excludes=excludes
         )

@@ -21,6 +21,7 @@ from grammar_guard.constraints.build import (
     text,
 )
 from grammar_guard.constraints.ir import Both, Grammar, Node, Repeat, Scanned, Seq
+from grammar_guard.constraints.options import all_phrases
 from grammar_guard.constraints.regex.words import words_in
 from grammar_guard.constraints.schema.escapes import content_other_than, encoded, spelt
 from grammar_guard.constraints.schema.formats import FORMATS
@@ -77,16 +78,15 @@ class Strings:
         self, shape: String, pointer: str, words: frozenset[str], unwanted: list[Node]
     ) -> tuple[Node, list[str]]:
         """`words` are those of its negated patterns. Beside a quote, no pattern is masked."""
-        excluded, low = words | shape.excludes if words else shape.excludes, shape.low
+        excluded, low = all_phrases(words, shape.excludes), shape.low
         has_rules = unwanted or shape.patterns or shape.formats or shape.languages
         if shape.quote or not (has_rules or shape.not_values):
             if has_rules or shape.not_values:
                 self._deferred[place("the rules beside quote", pointer)] = None
             low = max(low, bool(shape.quote))
-            is_possible = shape.high is None or low <= shape.high
-            return Scanned(
-                excluded, bool(shape.quote), low, shape.high
-            ) if is_possible else NOTHING, []
+            if shape.high is not None and shape.high < low:
+                return NOTHING, []
+            return Scanned(excluded, bool(shape.quote), low, shape.high), []
         node, banned = self._plain(shape.but(excludes=frozenset()), unwanted)
         if len(excluded) <= limits.PHRASES_BESIDE_RULES:
             return all_of(node, Scanned(excluded)), banned

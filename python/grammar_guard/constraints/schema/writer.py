@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from grammar_guard import limits
@@ -52,7 +53,8 @@ class Writer:
         self.deferred: dict[str, None] = {}
         self.rules = Rules()
         self.rules.reserve()
-        self.patterns = Patterns(settings)
+        is_free = style.any_whitespace and options.any_whitespace is not False
+        self.patterns = Patterns(settings, replace(style, any_whitespace=is_free))
         self.solver = Solver(self.patterns, settings)
         self.strings = Strings(self.patterns, self.deferred)
         self.syntax = Syntax(self)

@@ -25,7 +25,7 @@ from grammar_guard.constraints.build import (
     text,
 )
 from grammar_guard.constraints.free_text import Markers
-from grammar_guard.constraints.ir import Chars, Grammar, Node, Repeat, Scanned, Text
+from grammar_guard.constraints.ir import Chars, Grammar, Node, Ref, Repeat, Scanned, Text
 from grammar_guard.constraints.schema.shapes import String
 from grammar_guard.constraints.schema.source import place
 from grammar_guard.constraints.schema.writer import Writer
@@ -51,17 +51,22 @@ def raw_string(
         inside = alt(*(text(value) for value in values if value == value.strip("\n")))
         edged = alt(*(text(value) for value in values if value != value.strip("\n")))
         return alt(seq(FRAME, inside, FRAME), seq(_BREAK, edged, _BREAK))
+    scanned_stops = (*stops, closed.string_end) if closed else stops
+
+    def without_stops(rule: Node) -> Node:
+        """Only a rule with no `Ref` and no quote, such as a terminal, can be intersected."""
+        if not any(isinstance(part, Ref) or _is_quote(part) for part in walk.postorder(rule)):
+            return unclosed(excluding(rule, stops), closed)
+        return walk.transform(rule, lambda n: excluding(n, scanned_stops) if _is_quote(n) else n)
+
     if grammar := writer.strings.grammar(shape, pointer):
-        # Stops can be excluded only from a rule with no `Ref`, such as a terminal.
-        rules = (
-            r if walk.refs(r) else unclosed(excluding(r, stops), closed) for r in grammar.rules
-        )
+        rules = map(without_stops, grammar.rules)
         edge = FRAME if framed else EMPTY
         return seq(edge, writer.rules.include(Grammar(tuple(rules))), edge)
     node, banned = writer.strings.decoded(shape, pointer)
     if isinstance(node, Scanned) and not banned:  # It costs far less outside an intersection.
-        edge = _BREAK if framed and (node.low or node.high is not None) else EMPTY
-        return seq(edge, excluding(node, (*stops, *([closed.string_end] if closed else []))), edge)
+        edge = _edge_of(node) if framed else EMPTY
+        return seq(edge, excluding(node, scanned_stops), edge)
     if banned:
         node = all_of(node, _other_than(banned, pointer, writer))
     content = unclosed(excluding(node, stops), closed)
@@ -72,6 +77,17 @@ def raw_string(
     # A string that starts or ends with a line break needs the extra one on both sides.
     inside = all_of(content, _NO_BREAK_AT_EITHER_END) if _has_inner(node) else NOTHING
     return alt(seq(FRAME, inside, FRAME), seq(_BREAK, content, _BREAK))
+
+
+def _edge_of(node: Scanned) -> Node:
+    """What frames it. Text with no rule on its length or its line breaks holds its own frame."""
+    if node.low or node.high is not None:
+        return _BREAK
+    return FRAME if any("\n" in phrase for phrase in node.excluded) else EMPTY
+
+
+def _is_quote(node: Node) -> bool:
+    return isinstance(node, Scanned) and node.quotes
 
 
 def excluding(node: Node, markers: Markers) -> Node:
