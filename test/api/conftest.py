@@ -34,7 +34,7 @@ _LONGEST_WALK = 3000
 _ENDINGS = ('"', "}", "]", "</parameter>", "</arg_value>", '<|"|>', "</｜DSML｜parameter>")
 _ENDINGS += tuple(sorted({each.closing for all_ in SYNTAXES.values() for each in all_} - {""}))
 _AWKWARD = (">\n\n", '>{"', ">x", "think>", "</", "null", "true", "<think>", "<tool_call>")
-_WIDE = [bytes([byte]) for byte in sorted(set("｜▁◁▷é".encode()))]
+_WIDE = [bytes([byte]) for byte in sorted(set("｜▁◁▷é名😀".encode()))]
 VOCAB = toy([*dict.fromkeys([*string.printable[:-3], *_WIDE, *_ENDINGS, *_AWKWARD])])
 END = VOCAB.size - 1
 ENGINES = Engines(VOCAB, Settings())
@@ -84,15 +84,18 @@ class Route:
             self._backend = GuardReasoner(self._backend, parser, self.tokenizer, False)
         self.text = ""
         """What the model wrote last."""
+        self.params = {}
+        """The last sampling parameters."""
         self.events = []
         """The chunks of the last stream."""
 
-    def ask(self, body, rng, writes="", thinks=False, stream=False):
+    def ask(self, body, rng, writes="", thinks=False, stream=False, prompt="?"):
         """The model follows `writes` while the masks let it: a text, or a list of token texts."""
         self._rng = rng
         self._writes = [each.encode() for each in ([writes] if isinstance(writes, str) else writes)]
         self._serving._get_reasoning_from_request = lambda _: thinks
-        usual = {"messages": [{"role": "user", "content": ""}], "input_ids": [0], "stream": stream}
+        usual = {"messages": [{"role": "user", "content": ""}], "stream": stream}
+        usual["input_ids"] = self.tokenizer.encode(prompt)
         return asyncio.run(self._ask(ChatCompletionRequest(**usual | body)))
 
     async def _ask(self, request):
@@ -112,6 +115,8 @@ class Route:
         return check.generate_request(Route._generate, self, request)
 
     async def _generate(self, request):
+        request.normalize_batch_and_arguments()
+        self.params = request.sampling_params
         tokens, finish = self._walk(self._matcher(request))
         self.text = self.tokenizer.decode(tokens)
         meta = {"id": "walk", "prompt_tokens": 1, "completion_tokens": 1, "weight_version": "0"}
@@ -137,7 +142,7 @@ class Route:
         wrap, _ = self._backend.get_cached_or_future_value(key, request.require_reasoning)
         pending = getattr(wrap, "grammar", wrap)
         hints = Hints.of(params.get("custom_params"))
-        matcher = _compiled(pending.constraint).matcher()
+        matcher = _compiled(pending.constraint, tuple(request.input_ids)).matcher()
         tool_start_ids = self._runtime.tool_start_ids
         if wrap is not pending and (rules := thinking_rules(wrap, tool_start_ids, VOCAB, hints)):
             matcher.think_first(rules)
@@ -172,15 +177,15 @@ def _weight(token):
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(constraint):
-    return ENGINES.compile(ENGINES.plan(read(constraint, JsonStyle(), Settings())))
+def _compiled(constraint, prompt):
+    return ENGINES.compile(ENGINES.plan(read(constraint, JsonStyle(), Settings())), prompt)
 
 
 @pytest.fixture(scope="module")
 def route():
     """Makes a `Route` from the names of a tool parser and a reasoning parser."""
     with pytest.MonkeyPatch.context() as patch, get_context().override_server_args():
-        listed = hooks.declared_in(*seams.TOOLS)
+        listed = hooks.declared_in(*seams.TOOLS, "grammar_guard.api.sampling_params")
         for hook in listed:
             owner, name = hooks.resolve(hook)
             patch.setattr(owner, name, getattr(owner, name))  # So that it is put back.

@@ -230,3 +230,10 @@ def test_a_setting_leaves_plain_auto_to_sglang(route, monkeypatch):
     for choice in ("auto", "none"):
         chat.ask({"tools": [tool("f", False)], "tool_choice": choice}, random.Random(0), writes)
         assert chat.text == writes
+
+
+@pytest.mark.parametrize("length", [1, 400])
+def test_a_call_that_only_sglang_reads_may_escape_its_name(ask, length):
+    arguments = {"s": "x" * length}
+    writes = json.dumps({"name": "名", "parameters": arguments})
+    assert ask("llama3", writes, [tool("名", False, s=TEXT)]).decoded_calls == [["名", arguments]]

@@ -10,6 +10,7 @@ import numpy as np
 
 from grammar_guard.api.blank import Messages
 from grammar_guard.api.errors import http_metrics
+from grammar_guard.api.sampling_params import with_preferred
 from grammar_guard.api.spans import Span, in_calls, in_json
 from grammar_guard.api.turn import Turn, current
 from grammar_guard.constraints.forms import Kind
@@ -25,8 +26,9 @@ def generate_request(
 ) -> Messages:
     """The scheduler's evidence for a report has to leave the finish reason that carried it."""
     messages, params = original(manager, obj, *args, **kwargs), obj.sampling_params
-    batch = params if isinstance(params, list) else [params]
-    given = (each.get(kind) for each in batch if isinstance(each, dict) for kind in get_args(Kind))
+    batch = params if isinstance(params, list) else [params or {}]
+    batch = [with_preferred(each) for each in batch if isinstance(each, dict)]
+    given = (each.get(kind) is not None for each in batch for kind in get_args(Kind))
     return _reported(current(), messages, obj) if any(given) else messages
 
 

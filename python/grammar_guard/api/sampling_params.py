@@ -56,9 +56,18 @@ async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) 
     return body
 
 
+def with_preferred(params: dict[str, Any]) -> dict[str, Any]:
+    """Adds the server's own constraint and options, which SGLang would add only after our hooks."""
+    preferred = get_serving().preferred_sampling_params or {}
+    ours = {name: preferred[name] for name in (*_KINDS, "custom_params") if name in preferred}
+    if isinstance(ours.get("json_schema"), dict):
+        ours["json_schema"] = json.dumps(ours["json_schema"])
+    return ours | params if ours else params
+
+
 def _normalized(params: dict[str, Any]) -> dict[str, Any]:
     """Leaves the caller's own dict as it is."""
-    this = turn.current()
+    this, params = turn.current(), with_preferred(params)
     given = [kind for kind in _KINDS if params.get(kind) is not None]
     try:
         params, defaults = _with_options(params, this)

@@ -11,13 +11,14 @@ from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.parser.response_template import ResponseTemplateToolDetector
 
 from grammar_guard.api.detectors import NoToolParser
+from grammar_guard.api.sampling_params import with_preferred
 from grammar_guard.api.thinking import frames_answer
 from grammar_guard.api.tools import grammar
-from grammar_guard.api.tools.contract import Contract, Format
+from grammar_guard.api.tools.contract import Contract, Format, is_strict
 from grammar_guard.api.tools.request import contract_of, may_mask_unasked, refusal, syntaxes_of
 from grammar_guard.api.turn import Turn, current, settings
 from grammar_guard.constraints.forms import Kind
-from grammar_guard.constraints.options import KEYWORD, stated_options
+from grammar_guard.constraints.options import KEYWORD, options_in, stated_options
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
 from grammar_guard.request.hints import Hints
@@ -36,7 +37,7 @@ def to_sampling_params(
     if (turn := current()).request is not request:
         return original(request, *args, **kwargs)
     stock = kwargs.pop("tool_call_constraint", None)
-    params = original(request, *args, **kwargs)
+    params = with_preferred(original(request, *args, **kwargs))
     given = _kinds_in(params)
     contract = turn.contract = contract_of(turn, params)
     turn.is_exact = bool(given - {"structural_tag"})
@@ -54,7 +55,7 @@ def to_sampling_params(
         _set_tag(params, format := grammar.reply_format(contract))
         turn.hints = Hints(is_optional=contract.is_implied)
         if format is None and turn.tool_detector is not NoToolParser:
-            _refuse_if_mask_only(turn, contract)
+            _refuse_if_masks_are_needed(turn, contract)
     else:
         _constrain_as_stock(turn, contract, params, stock)
     turn.is_constrained, turn.is_settled = bool(_kinds_in(params)), True
@@ -98,27 +99,28 @@ def _constrain_as_stock(
         parser = FunctionCallParser(stock_tools(turn, contract), name, tokenizer=turn.tokenizer)
         stock = parser.get_structure_constraint("required", not contract.single)
     if stock is None:
-        if any(tool.function.strict for tool in turn.tools):
+        if any(is_strict(tool.function) for tool in turn.tools):
             detail = f"the tool parser {name} has no grammar for its calls, so none can be strict"
             raise refusal(detail, Cause.UNSUPPORTED)
         if contract.forced:
-            params.pop("json_schema", None)
+            params["json_schema"] = None
     elif stock[0] == "json_schema" and contract.answer is None:
         params["json_schema"] = json.dumps(stock[1])
     else:
         _set_tag(params, grammar.stock_format(contract, *stock))
 
 
-def _refuse_if_mask_only(turn: Turn, contract: Contract) -> None:
+def _refuse_if_masks_are_needed(turn: Turn, contract: Contract) -> None:
     """For calls whose schemas no mask enforces, but only `check.py`."""
     try:
         stated = [stated_options(schema, name) for name, schema in contract.parameters.items()]
         stated.append(stated_options({KEYWORD: turn.options}, "the top of the request"))
     except GuardError as error:
         raise refusal(error.detail) from None
-    if contract.strict and (settings().mask_only or any(o.mask_only for o in stated)):
-        name = turn.serving.tool_call_parser
-        detail = f"mask_only is on, and the tool parser {name} has no mask for optional calls"
+    is_mask_only = contract.strict and (settings().mask_only or any(o.mask_only for o in stated))
+    if is_mask_only or "quote" in options_in(contract.parameters):
+        option, name = "mask_only" if is_mask_only else "quote", turn.serving.tool_call_parser
+        detail = f"{option} is on, and the tool parser {name} has no mask for optional calls"
         raise refusal(detail, Cause.UNSUPPORTED)
 
 
@@ -128,6 +130,5 @@ def _kinds_in(params: Params) -> set[str]:
 
 def _set_tag(params: Params, format: Format | None) -> None:
     if format is not None:
-        for kind in get_args(Kind):
-            params.pop(kind, None)
+        params |= dict.fromkeys(_kinds_in(params))  # None also overrides a preferred one.
         params["structural_tag"] = json.dumps({"type": "structural_tag", "format": format})

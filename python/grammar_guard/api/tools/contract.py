@@ -7,13 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from grammar_guard.api.tools.syntax import Syntax
-from grammar_guard.constraints.options import KEYWORD, marked
+from grammar_guard.constraints.options import KEYWORD, marked, options_in
 from grammar_guard.constraints.styles.table import PLAIN_KEY
 
 Format = dict[str, Any]
 """A part of a structural tag."""
 
 _NO_ARGUMENTS = {"type": "object", "additionalProperties": False, KEYWORD: {"max_whitespace": 0}}
+
+
+def is_strict(function: Any) -> bool:
+    """A tool with `quote` or `excludes` is, since only its whole schema says where they hold."""
+    return bool(function.strict or options_in(function.parameters) & {"quote", "excludes"})
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,9 @@ class Contract:
         # Any key will do, but outside JSON one with odd characters has to be declared.
         keys = self._properties(name) if syntax and syntax.style != "json" else []
         odd: Format = {key: {} for key in keys if not re.fullmatch(PLAIN_KEY, key)}
-        return self._written(self._open({"properties": odd}), syntax)
+        for_reply = sorted(options_in(self.parameters[name]) & {"report", "close_in_budget"})
+        options = {KEYWORD: dict.fromkeys(for_reply, True)} if for_reply else {}
+        return self._written(self._open({"properties": odd} | options), syntax)
 
     def readings(self, name: str, syntax: Syntax) -> list[Any]:
         """The schemas that tell `7` from `"7"` in XML. A second serves if the first is refused."""

@@ -26,6 +26,8 @@ class Prose:
         self._sent = self._held = ""
         self._is_trusted = True
         """Whether the parser has let through nothing but the text as it is."""
+        self._is_in_call = False
+        """Whether it has begun a call, in which the tool's name may be escaped or left out."""
 
     def add(self, text: str) -> list[Piece]:
         """What can be sent now."""
@@ -35,16 +37,15 @@ class Prose:
         passed = self._through_parser(text)
         self._sent, self._held = self._sent + passed, self._held[len(passed) :]
         start = self._held[: limits.NAMELESS_PROSE]
-        is_no_call = start != self._held and not self._names_a_tool(start)
+        is_no_call = start != self._held and not (self._is_in_call or self._names_a_tool(start))
         return [Piece(passed), *(self.flush() if is_no_call else ())]
 
     def flush(self) -> list[Piece]:
         """The rest of this stretch of text, and the calls in it."""
         sent, held = self._sent, self._held
         self._parser, self._sent, self._held, self._is_trusted = None, "", "", True
-        for parse in (
-            (self._parse_whole, self._parse_stream) if self._names_a_tool(sent + held) else ()
-        ):
+        self._is_in_call = False
+        for parse in (self._parse_whole, self._parse_stream) if (sent + held).strip() else ():
             with contextlib.suppress(Exception):  # As the routes do.
                 content, calls = parse(sent + held)
                 if any(call.name in self._names for call in calls):
@@ -59,17 +60,19 @@ class Prose:
         if was_trusted:
             with contextlib.suppress(Exception):
                 self._parser = self._parser or self._new_parser()
-                passed = self._parser.parse_stream_chunk(text)[0] or ""
+                content, items = self._parser.parse_stream_chunk(text)
+                passed = content or ""
+                self._is_in_call |= any(item.name in self._names for item in items)
                 self._is_trusted = self._held.startswith(passed)
         return passed if self._is_trusted else ""
 
     def _names_a_tool(self, text: str) -> bool:
-        return any(name in text for name in self._names)
+        return any(name in text or json.dumps(name)[1:-1] in text for name in self._names)
 
     def _parse_whole(self, text: str) -> Found:
         parser = self._new_parser()
         content, items = parser.parse_non_stream(text) if parser.has_tool_call(text) else (text, [])
-        return content, [Call(item.name, [item.parameters], is_whole=True) for item in items]
+        return content, [_call(item.name, item.parameters) for item in items]
 
     def _parse_stream(self, text: str) -> Found:
         """Raises if a call's arguments are not JSON."""
@@ -79,8 +82,12 @@ class Prose:
         calls: list[Call] = []
         for item in (item for _, items in results for item in items):
             if item.name:
-                calls.append(Call(item.name, is_whole=True))
+                calls.append(_call(item.name))
             calls[-1].pieces += filter(None, [item.parameters])
         for call in calls:
             json.loads("".join(call.pieces))
         return "".join(content or "" for content, _ in results), calls
+
+
+def _call(name: str, *pieces: str) -> Call:
+    return Call(name, [*pieces], is_whole=True, is_prose=True)

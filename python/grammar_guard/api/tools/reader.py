@@ -24,6 +24,8 @@ class Call:
     """Whether its arguments were decoded from another style, and checked on the way."""
     fault: GuardError | None = None
     """Why they could not be."""
+    is_prose: bool = False
+    """Whether SGLang's parser found it in free text, where no mask held it."""
 
 
 class Piece(NamedTuple):

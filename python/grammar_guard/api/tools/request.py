@@ -12,7 +12,7 @@ from sglang.srt.entrypoints.openai.protocol import ResponsesRequest, ToolChoice
 from sglang.srt.environ import ToolStrictLevel, envs
 
 from grammar_guard.api.thinking import frames_answer
-from grammar_guard.api.tools.contract import Contract, Format
+from grammar_guard.api.tools.contract import Contract, Format, is_strict
 from grammar_guard.api.tools.syntax import FRAME_PROSE, NAME_ENDS, SYNTAXES, Syntax
 from grammar_guard.api.turn import Turn, current, failure, family_of, settings
 from grammar_guard.constraints.forms import Kind
@@ -50,7 +50,7 @@ def refuse_strict_under_harmony(
     original: Callable[..., Any], serving: Any, request: Any, *args: Any
 ) -> Any:
     """`strict` is ignored for gpt-oss."""
-    if any(tool.strict for tool in request.tools) or _custom_grammars(request):
+    if any(map(is_strict, request.tools)) or _custom_grammars(request):
         detail = (
             "gpt-oss has no grammar on /v1/responses, so strict tools need /v1/chat/completions"
         )
@@ -117,7 +117,7 @@ def contract_of(turn: Turn, params: dict[str, Any]) -> Contract | None:
         )
     forced, level = choice != "auto", envs.SGLANG_TOOL_STRICT_LEVEL.get()
     every = forced or level >= ToolStrictLevel.PARAMETER
-    strict = frozenset(each.name for each in functions if every or each.strict).union(custom)
+    strict = frozenset(each.name for each in functions if every or is_strict(each)).union(custom)
     single = request.parallel_tool_calls is False or not isinstance(choice, str)
     answer = None if forced else _answer(params)
     is_implied = not (
