@@ -7,6 +7,7 @@ from sglang.srt.disaggregation.mode import DisaggregationMode
 from sglang.srt.managers.scheduler import Scheduler
 
 from grammar_guard.host import admission, waiting
+from grammar_guard.request.hints import Hints
 from grammar_guard.request.opening import CONTINUED_JSON
 
 CLOSING = json.dumps({"enum": [7, "a long one"], "x-grammar-guard": {"close_in_budget": True}})
@@ -35,6 +36,13 @@ def test_a_new_constraint_waits_in_the_grammar_queue(host):
 def test_a_refusal_names_its_cause(host, params, said):
     reason = host.admit(**params).to_finish
     assert reason.status_code == 400 and said in reason.message
+
+
+def test_a_constraint_that_the_client_did_not_ask_for_is_dropped_if_it_is_refused(host):
+    tag = json.dumps({"format": {"type": "regex", "pattern": "("}})
+    assert host.admit(structural_tag=tag).to_finish.status_code == 400
+    req = host.admit(structural_tag=tag, custom_params=Hints(is_optional=True).as_params())
+    assert req.to_finish is req.grammar is req.sampling_params.structural_tag is None
 
 
 def test_the_mask_takes_over_min_new_tokens_in_a_copy_of_the_parameters(host):

@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from grammar_guard.api import turn
-from grammar_guard.request.opening import CONTINUED_JSON, JSON_STRING
+from grammar_guard.constraints.build import JSON_STRING
+from grammar_guard.request.opening import CONTINUED_JSON
 
 # A JSON string, with the `{` or `,` before it and the `:` after it that show it to be a key.
 _STRING = re.compile(rf"(?:([{{,])\s*+)?({JSON_STRING})\s*+(:?)", re.DOTALL)

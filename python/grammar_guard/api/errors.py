@@ -12,11 +12,15 @@ from fastapi import HTTPException
 from sglang.srt.runtime_context import get_observability
 
 from grammar_guard.api import turn
-from grammar_guard.errors import Cause
+from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
 from grammar_guard.metrics import Metrics
 
 _CAUSE = re.compile(rf"\[({'|'.join(cause.value for cause in Cause)})[] ]")
+
+
+def invalid(detail: str) -> GuardError:
+    return GuardError(Cause.INVALID_CONSTRAINT, detail)
 
 
 def cause_in(message: Any) -> Cause | None:

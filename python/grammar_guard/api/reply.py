@@ -35,9 +35,9 @@ class Reply:
         self._thoughts: list[str] = []
         self._stock = self._splitter = None
         if turn.serving.reasoning_parser:
-            parser = turn.stock_reasoning_parser()
+            parser = turn.unfed_reasoning_parser
             if self._separates and not splits_here(turn, parser):
-                self._stock = parser
+                self._stock = turn.stock_reasoning_parser()
             else:
                 self._splitter = splitter_of(turn, parser.detector, not self._separates)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grammar_guard.api import turn
+from grammar_guard.api.errors import invalid
 from grammar_guard.constraints.forms import Kind
 from grammar_guard.constraints.options import KEYWORD, check_spelling
 from grammar_guard.errors import Cause, GuardError
@@ -74,13 +75,13 @@ async def read(
         # Again, since SGLang edits what it has parsed, and reads a long integer as a float.
         body = json.loads(await raw_request.body())
     except (ValueError, RecursionError):
-        raise _invalid("The request is nested too deeply, or holds too long a number.") from None
+        raise invalid("The request is nested too deeply, or holds too long a number.") from None
     _check_options(body)
     this.schema_defaults |= dict.fromkeys(_options_turned_off(body), False)
 
     given = {name: value for name in forms if _is_set(name, value := _at(body, name))}
     if len(given) > 1 and not given.keys() <= set(known):
-        raise _invalid(f"Only one constraint can be set, not {' and '.join(given)}.")
+        raise invalid(f"Only one constraint can be set, not {' and '.join(given)}.")
     if len(given) != 1:
         return None
     ((name, value),) = given.items()
@@ -106,19 +107,19 @@ def _is_set(name: str, value: Any) -> bool:
 def _check_options(body: dict[str, Any]) -> None:
     outputs = body.get("structured_outputs")
     if outputs is not None and not isinstance(outputs, dict):
-        raise _invalid("structured_outputs must be an object.")
+        raise invalid("structured_outputs must be an object.")
     for name, advice in _UNSUPPORTED.items():
         if _at(body, name):
             raise GuardError(Cause.UNSUPPORTED, f"{name} is not supported; {advice}.")
     if outputs and outputs.keys().isdisjoint((*_VLLM_FORMS, *_SWITCHES)):
-        raise _invalid(f"structured_outputs must have one of: {', '.join(_VLLM_FORMS)}.")
+        raise invalid(f"structured_outputs must have one of: {', '.join(_VLLM_FORMS)}.")
 
 
 def _options_turned_off(body: dict[str, Any]) -> Iterator[str]:
     for switch, option in _SWITCHES.items():
         for name in (switch, f"structured_outputs.{switch}"):
             if not isinstance(value := _at(body, name), bool | None):
-                raise _invalid(f"{name} must be true or false.")
+                raise invalid(f"{name} must be true or false.")
             if value:
                 yield option
 
@@ -126,11 +127,11 @@ def _options_turned_off(body: dict[str, Any]) -> Iterator[str]:
 def _field(name: str, form: str, value: Any) -> Field:
     if form == "choice":
         if not (isinstance(value, list) and value and all(isinstance(v, str) for v in value)):
-            raise _invalid(f"{name} must be a list of one or more strings.")
+            raise invalid(f"{name} must be a list of one or more strings.")
         return Field(name, "regex", f"(?:{'|'.join(map(re.escape, value))})")
     if form in ("regex", "grammar"):
         if not (isinstance(value, str) and value):
-            raise _invalid(f"{name} must be a string that is not empty.")
+            raise invalid(f"{name} must be a string that is not empty.")
         return Field(name, "regex" if form == "regex" else "ebnf", value)
     if form == "json_object" or (form == "ollama" and value == "json"):
         return Field(name, "json_schema", _ANY_OBJECT)
@@ -142,7 +143,7 @@ def _field(name: str, form: str, value: Any) -> Field:
         return Field(name, "json_schema", _object(f"The schema in {name}", schema))
     if _at(value, "type") == "json_object":
         return Field(name, "json_schema", _ANY_OBJECT)
-    raise _invalid(f"{name} must be of type json_object, or of type json_schema with a schema.")
+    raise invalid(f"{name} must be of type json_object, or of type json_schema with a schema.")
 
 
 def _schema_in(response_format: Any) -> Any:
@@ -159,11 +160,7 @@ def _object(name: str, value: Any) -> dict[str, Any]:
         try:
             value = json.loads(value.removeprefix("\ufeff"))
         except (ValueError, RecursionError) as error:
-            raise _invalid(f"{name} is not JSON: {error}") from None
+            raise invalid(f"{name} is not JSON: {error}") from None
     if not isinstance(value, dict):
-        raise _invalid(f"{name} must be a JSON object, or a string that holds one.")
+        raise invalid(f"{name} must be a JSON object, or a string that holds one.")
     return value
-
-
-def _invalid(detail: str) -> GuardError:
-    return GuardError(Cause.INVALID_CONSTRAINT, detail)

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from sglang.srt.entrypoints.openai.protocol import ResponseTool
 
 from grammar_guard.api import turn
+from grammar_guard.api.errors import invalid
 from grammar_guard.api.tools.request import is_guarded
 from grammar_guard.constraints.places import excerpt
-from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
 from grammar_guard.host import release
 
@@ -34,7 +34,7 @@ def flatten_namespaces(serving: Any, request: Any) -> None:
     for space in spaces:
         for member in _members(space):
             if (name := f"{space.name}.{member.name}") in taken:
-                raise _invalid(f'Two tools are named "{excerpt(name)}".')
+                raise invalid(f'Two tools are named "{excerpt(name)}".')
             taken.add(name)
             names[name] = {"namespace": space.name, "name": member.name}
             tools.append(member.model_copy(update={"name": name}))
@@ -68,12 +68,12 @@ def _members(space: Any) -> list[Any]:
         given = [each.get("function", each) for each in space.tools or ()]
         members = [ResponseTool(**{"type": "function"} | each) for each in given]
     except (ValidationError, TypeError):
-        raise _invalid(
+        raise invalid(
             f'The namespace "{excerpt(str(space.name))}" holds an invalid tool.'
         ) from None
     members = [member for member in members if member.type in ("function", "custom")]
     if not all(each.name for each in (space, *members)):
-        raise _invalid("A namespace, and each of its tools, needs a name.")
+        raise invalid("A namespace, and each of its tools, needs a name.")
     return members
 
 
@@ -87,10 +87,6 @@ def _flat(item: Any) -> Any:
 
 def _field(item: Any, name: str) -> Any:
     return item.get(name) if isinstance(item, dict) else getattr(item, name, None)
-
-
-def _invalid(detail: str) -> GuardError:
-    return GuardError(Cause.INVALID_CONSTRAINT, detail)
 
 
 @hook("sglang.srt.entrypoints.openai.protocol.ResponsesResponse.from_request")

@@ -13,6 +13,7 @@ from sglang.srt.entrypoints.anthropic import protocol as anthropic
 from sglang.srt.entrypoints.openai import protocol
 
 from grammar_guard.api import continuation, request_fields, responses, turn
+from grammar_guard.api.errors import invalid
 from grammar_guard.api.request_fields import Field
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
@@ -97,8 +98,7 @@ def _set_constraint(request: Any, field: Field) -> None:
         try:
             request.response_format = _response_format().validate_python(field.value)
         except ValueError:
-            detail = f"{field.name} is not a structural tag."
-            raise GuardError(Cause.INVALID_CONSTRAINT, detail) from None
+            raise invalid(f"{field.name} is not a structural tag.") from None
     elif field.name == "response_format" and (given := request.response_format.json_schema):
         if given.schema_ != field.value:  # SGLang took a property named `strict` for the switch.
             given.strict = True

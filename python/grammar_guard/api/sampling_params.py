@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, get_args
 
 from sglang.srt.runtime_context import get_serving
@@ -20,7 +20,7 @@ from grammar_guard.constraints.options import (
     marked_tag,
     stated_options,
 )
-from grammar_guard.errors import Cause, GuardError, over_limit
+from grammar_guard.errors import GuardError, over_limit
 from grammar_guard.hooks import hook
 from grammar_guard.request.opening import BAD_WORDS
 
@@ -41,19 +41,6 @@ def normalize(original: Callable[..., None], request: Any) -> None:
         except ValueError as error:
             errors.name_item(error, index)
             raise
-
-
-@hook("sglang.srt.entrypoints.http_server.ORJSONRequest.json")
-async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) -> Any:
-    """`/generate` refuses `bad_words` among the sampling parameters, before they get here."""
-    body = await original(http_request)
-    given = body.get("sampling_params") if isinstance(body, dict) else None
-    for params in given if isinstance(given, list) else [given]:
-        if not isinstance(params, dict) or "bad_words" not in params:
-            continue
-        if isinstance(custom := params.get("custom_params") or {}, dict):
-            params["custom_params"] = custom | {BAD_WORDS: params.pop("bad_words")}
-    return body
 
 
 def with_preferred(params: dict[str, Any]) -> dict[str, Any]:
@@ -96,17 +83,17 @@ def _with_options(params: dict[str, Any], this: Turn) -> tuple[dict[str, Any], d
     stated_options({KEYWORD: options}, "the top of the request")
     wanted, is_valid = PHRASES
     if words is not None and not is_valid(words):
-        raise GuardError(Cause.INVALID_CONSTRAINT, f"bad_words must be {wanted}")
+        raise errors.invalid(f"bad_words must be {wanted}")
     options, words = dict(options or {}), list(words or ())
     for_strings = {name: v for name in ("quote", "excludes") if (v := options.pop(name, None))}
     if not (params.get("json_schema") or 'schema"' in str(params.get("structural_tag"))):
         if for_strings.get("quote"):
-            raise GuardError(Cause.INVALID_CONSTRAINT, "quote needs a JSON schema, or tools")
+            raise errors.invalid("quote needs a JSON schema, or tools")
         words += for_strings.get("excludes", ())
     if sum(map(len, words)) > (most := settings().max_constraint_bytes):
         raise over_limit("bad_words is too long", "max_constraint_bytes", most)
     if any(map(SURROGATE.search, words)):
-        raise GuardError(Cause.INVALID_CONSTRAINT, "bad_words has a lone surrogate")
+        raise errors.invalid("bad_words has a lone surrogate")
     custom = custom | {KEYWORD: options, BAD_WORDS: list(dict.fromkeys(words))}
     params = {name: value for name, value in params.items() if name != "bad_words"}
     return params | {"custom_params": custom}, this.schema_defaults | for_strings
@@ -137,5 +124,5 @@ def _text(kind: str, value: Any, defaults: dict[str, Any]) -> str:
 
 
 def _refusal(kind: str, detail: str) -> Exception:
-    error = GuardError(Cause.INVALID_CONSTRAINT, detail)
+    error = errors.invalid(detail)
     return errors.with_cause(ValueError(error.message(kind)), error.cause)

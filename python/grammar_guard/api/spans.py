@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from grammar_guard.api.tools.reader import Call
 from grammar_guard.api.tools.syntax import Syntax
+from grammar_guard.constraints.build import UNCLOSED_JSON_STRING
 from grammar_guard.constraints.schema.source import child
 from grammar_guard.constraints.styles.read import marker_pattern
 from grammar_guard.constraints.styles.table import STYLES
 
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(?P<closed>")?|[^][{},:"\s]++|[][{},:]', re.DOTALL)
+_TOKEN = re.compile(
+    UNCLOSED_JSON_STRING.encode() + rb'(?P<closed>")?|[^][{},:"\s]++|[][{},:]', re.DOTALL
+)
 _PYTHON = {b"true": b"True", b"false": b"False", b"null": b"None"}
 
 

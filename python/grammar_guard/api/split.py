@@ -51,7 +51,7 @@ def decide_thinking(turn: Turn, require_reasoning: bool, params: dict[str, Any])
         is_json = given.lstrip().startswith(("{", "[")) and detector.think_start_token not in given
         is_past = is_json or detector.think_end_token in given
         turn.thinks = frames_answer(detector) or not is_past
-    contract, is_split_here = turn.contract, splits_here(turn, turn.stock_reasoning_parser())
+    contract, is_split_here = turn.contract, splits_here(turn, turn.unfed_reasoning_parser)
     if contract and contract.allows_prose and (is_split_here or contract.is_implied):
         turn.hints = replace(turn.hints, may_end_in_thinking=True)
     if is_split_here and turn.hints.call_starts is None and (marker := tool_start_of(detector)):

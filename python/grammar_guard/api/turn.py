@@ -82,6 +82,11 @@ class Turn:
         """SGLang reads some families' replies from their token ids, with no parser."""
         return self.serving._encoding_output() is not None
 
+    @functools.cached_property
+    def unfed_reasoning_parser(self) -> Any:
+        """One to ask for its markers and modes, once `thinks` is set. It is given no text."""
+        return self.stock_reasoning_parser()
+
     def stock_reasoning_parser(self) -> Any:
         """As the route would make it without the guard."""
         return outside(

@@ -43,6 +43,9 @@ MAX_COUNT = 2**31 - 1
 NEEDED_ROLES = frozenset({"ordered", "required"})
 REPEATING_ROLES = frozenset({"repeated", "trailing"})
 
+UNCLOSED_JSON_STRING = r'"(?:[^"\\]++|\\.?)*+'
+JSON_STRING = f'{UNCLOSED_JSON_STRING}"?'
+"""A regex for a JSON string, which may be unfinished."""
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 

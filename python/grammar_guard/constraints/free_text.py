@@ -71,15 +71,6 @@ def dispatch(
     return seq(repeat(call), free(markers)) if loops else alt(call, free(markers))
 
 
-def first_end(markers: Iterable[str], reply: str, at: int) -> int:
-    """Where the first marker to be completed ends; with none, one past the reply's end."""
-    end = len(reply) + 1
-    for marker in markers:
-        if (start := reply.find(marker, at, end)) >= 0:
-            end = start + len(marker)
-    return end
-
-
 def _sorted(markers: Iterable[str]) -> Markers:
     return tuple(sorted(set(markers)))
 

@@ -16,9 +16,10 @@ from grammar_guard.constraints import walk
 from grammar_guard.constraints.assembly import Assembly, MaskAssembly
 from grammar_guard.constraints.build import ANY_CHAR, MAX_COUNT, repeat
 from grammar_guard.constraints.forms import FinalCheck, JsonStyle, Reading
-from grammar_guard.constraints.free_text import Markers, first_end
+from grammar_guard.constraints.free_text import Markers
 from grammar_guard.constraints.ir import Grammar, Node, Ref, Token
 from grammar_guard.constraints.recognizer import Recognizer, Scanner
+from grammar_guard.constraints.schema.matching import first_end
 from grammar_guard.constraints.styles.embedded import Embedded
 from grammar_guard.constraints.styles.read import SPACE, ValueReader
 from grammar_guard.errors import Cause, GuardError

@@ -22,7 +22,7 @@ def _ours(package: str, names: str) -> list[str]:
 
 
 TOOLS = _ours(
-    "api", "routes responses parsers tools.request tools.schemas tools.constraint tools.check"
+    "api", "body routes responses parsers tools.request tools.schemas tools.constraint tools.check"
 )
 
 BY_PROCESS: dict[str, list[str]] = {

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grammar_guard import limits
+from grammar_guard.constraints.build import JSON_STRING
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.matcher.plan import Compiled
 from grammar_guard.settings import Settings
@@ -28,8 +29,6 @@ CONTINUED_JSON = "grammar_guard_beginning"
 BAD_WORDS = "grammar_guard_bad_words"
 """In `custom_params`, set by the HTTP layer: phrases that the answer may not hold."""
 
-JSON_STRING = r'"(?:[^"\\]++|\\.?)*+"?'
-"""A JSON string, which may be unfinished."""
 _SPACE = r"[ \t\n\r]"
 _WORD = r'[^][{},:" \t\n\r]++'
 # A run of whitespace before anything else may end a number, so the matcher has to see it.

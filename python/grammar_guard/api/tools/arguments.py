@@ -76,12 +76,7 @@ class StyledArguments(Arguments):
         # Under such a root, a later member may change how an earlier one is read.
         self._streams = is_stream and isinstance(root, dict) and _BRANCHES.isdisjoint(root)
         self._head = marker_pattern(style.member[0] + style.quote, r"[^\n<>]{1,200}?")
-        following = map(regex.escape, (style.member_start, self._style.call_end))
-        self._closer = regex.compile(
-            ("\n?" if self._style.framed else "")
-            + regex.escape(style.string_end)
-            + (rf"\s*(?:{'|'.join(following)})" if self._style.holds_end else "")
-        )
+        self._closer = regex.compile(("\n?" if self._style.framed else "") + self._style.closer)
         self._at = 0
         """How far the members have been followed."""
         self._member: re.Match[str] | None = None

@@ -48,7 +48,7 @@ def _kind_of_reading(turn: Turn) -> type[Reply | Reading] | None:
             return TokenReading
         return Reply if turn.contract.syntaxes else StockReading
     may_split = turn.is_constrained and turn.separates_reasoning
-    return Reply if may_split and splits_here(turn, turn.stock_reasoning_parser()) else None
+    return Reply if may_split and splits_here(turn, turn.unfed_reasoning_parser) else None
 
 
 async def _read(

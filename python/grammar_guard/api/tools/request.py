@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, get_args
 
 import regex
@@ -22,25 +21,9 @@ from grammar_guard.hooks import hook
 from grammar_guard.host import release
 from grammar_guard.settings import BACKEND
 
-_MODES = ("auto", "required")
-_ALLOWED_TOOLS = "grammar_guard_allowed_tools"
-
-
-@hook("sglang.srt.entrypoints.http_server.ORJSONRequest.json")
-async def read_body(original: Callable[..., Awaitable[Any]], http_request: Any) -> Any:
-    """Keeps the tools' integers exact, and lets a chat request's `allowed_tools` be validated."""
-    body = await original(http_request)
-    # SGLang has an integer beyond 64 bits as a float, and such a float is written with an exponent.
-    with contextlib.suppress(RecursionError):  # Such a schema is refused later.
-        if any("e+" in json.dumps(holder["tools"]) for holder in _tool_holders(body)):
-            exact = _tool_holders(json.loads(await http_request.body()))
-            for holder, exact_holder in zip(_tool_holders(body), exact, strict=False):
-                holder["tools"] = exact_holder["tools"]
-    if isinstance(body, dict) and "messages" in body and _is_allowed_tools(body.get("tool_choice")):
-        mode, tools = _mode_and_tools(body["tool_choice"])
-        if mode in _MODES and isinstance(custom := body.get("custom_params") or {}, dict):
-            body |= {"tool_choice": mode, "custom_params": custom | {_ALLOWED_TOOLS: tools}}
-    return body
+MODES = ("auto", "required")
+ALLOWED_TOOLS = "grammar_guard_allowed_tools"
+"""In `custom_params`, set by `body.py`: the tools that a chat request's choice lists."""
 
 
 @hook(
@@ -79,11 +62,11 @@ def list_tools(original: Callable[..., list[Any]], serving: Any, request: Any) -
 def _take_allowed_tools(request: Any) -> frozenset[str] | None:
     """The names in a choice of `allowed_tools`. Its mode is left as the request's `tool_choice`."""
     if isinstance(request, ResponsesRequest):
-        if not _is_allowed_tools(request.tool_choice):
+        if not is_allowed_tools(request.tool_choice):
             return None
-        request.tool_choice, tools = _mode_and_tools(request.tool_choice)
-    elif _ALLOWED_TOOLS in (request.custom_params or {}):
-        tools = request.custom_params.pop(_ALLOWED_TOOLS)
+        request.tool_choice, tools = mode_and_tools(request.tool_choice)
+    elif ALLOWED_TOOLS in (request.custom_params or {}):
+        tools = request.custom_params.pop(ALLOWED_TOOLS)
         request.custom_params = request.custom_params or None
     else:
         return None
@@ -93,7 +76,7 @@ def _take_allowed_tools(request: Any) -> frozenset[str] | None:
         names = frozenset(tool["name"] for tool in named if "name" in tool)
     except (TypeError, AttributeError):
         tools = None
-    if request.tool_choice not in _MODES or not tools:
+    if request.tool_choice not in MODES or not tools:
         raise refusal("allowed_tools needs a list of tools, and a mode of auto or required")
     return names
 
@@ -166,18 +149,11 @@ def refusal(detail: str, cause: Cause = Cause.INVALID_CONSTRAINT) -> ValueError:
     return failure(GuardError(cause, detail))
 
 
-def _tool_holders(body: Any) -> list[dict[str, Any]]:
-    """A message may have tools as well."""
-    items = body.get("messages") if isinstance(body, dict) else None
-    holders = [body, *(items if isinstance(items, list) else ())]
-    return [each for each in holders if isinstance(each, dict) and "tools" in each]
-
-
-def _is_allowed_tools(choice: Any) -> bool:
+def is_allowed_tools(choice: Any) -> bool:
     return isinstance(choice, dict) and choice.get("type") == "allowed_tools"
 
 
-def _mode_and_tools(choice: dict[str, Any]) -> tuple[Any, Any]:
+def mode_and_tools(choice: dict[str, Any]) -> tuple[Any, Any]:
     """Chat nests them, and `/v1/responses` does not."""
     nested = choice.get("allowed_tools")
     fields = nested if isinstance(nested, dict) else choice

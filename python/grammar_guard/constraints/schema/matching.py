@@ -21,11 +21,19 @@ def has_length(node: Node, low: int, high: int) -> bool:
     return bool(_Lengths(" " * high).after(node, 1) >> low)
 
 
+def first_end(markers: Iterable[str], text: str, at: int) -> int:
+    """Where the first marker to be completed ends; with none, one past the text's end."""
+    end = len(text) + 1
+    for marker in markers:
+        if (start := text.find(marker, at, end)) >= 0:
+            end = start + len(marker)
+    return end
+
+
 def scanned_ends(node: Scanned, text: str, at: int) -> Iterable[int]:
     """Where a match from `at` may end. A quote may be any text here."""
     if not node.chunks:
-        found = (start + len(each) for each in node.excluded if (start := text.find(each, at)) >= 0)
-        stop = min(found, default=len(text) + 1)
+        stop = first_end(node.excluded, text, at)
         return range(at + node.low, stop if node.high is None else min(stop, at + node.high + 1))
     ends = {at}
     for first in range(len(node.chunks)):

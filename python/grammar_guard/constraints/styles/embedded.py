@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from grammar_guard.constraints.forms import JsonStyle
@@ -34,7 +35,7 @@ class Embedded:
     ends: tuple[str, ...] = ()
     """The enclosing tag's `end` strings. They end a string that has no quotes or markers."""
 
-    @property
+    @cached_property
     def style(self) -> Style | None:
         style, options = STYLES[self.style_name], stated_options(self.schema, self.pointer)
         if style is None or options.call_end is None:

@@ -14,9 +14,10 @@ from itertools import islice
 from typing import Any
 
 from grammar_guard import limits
-from grammar_guard.constraints import free_text
+from grammar_guard.constraints.build import JSON_STRING
 from grammar_guard.constraints.forms import JsonStyle
 from grammar_guard.constraints.schema.check import DECODER, Checker
+from grammar_guard.constraints.schema.matching import first_end
 from grammar_guard.constraints.schema.shapes import Array, Numeric, Object, Shape, String
 from grammar_guard.constraints.styles.embedded import Embedded, by_kind
 from grammar_guard.constraints.styles.table import KINDS, PLAIN_KEY, Pair, Style
@@ -27,7 +28,7 @@ SPACE = re.compile("[ \t\n\r]*")
 _NUMERAL = re.compile(r"-?[0-9][0-9.eE+-]{0,2000}")
 _JSON_KINDS = {"n": "null", "t": "boolean", "f": "boolean", "[": "array", "{": "object"}
 _PYTHON = {"None": "null", "True": "true", "False": "false"}  # Each pair has one length.
-_STRING_OR_PYTHON = re.compile(r'"(?:[^"\\]++|\\.)*+"|None|True|False')
+_STRING_OR_PYTHON = re.compile(f"{JSON_STRING}|None|True|False")
 
 Readings = Iterator[tuple[str, int]]
 """Each reading's JSON text and the place where it ends, the likeliest first."""
@@ -103,6 +104,8 @@ class _Styled:
         self._solver = reader.writer.solver
         self._style = style
         self._reply = reply
+        # A call's arguments may be given without the marker that follows them.
+        self._with_call_end = reply + style.call_end if style.holds_end else reply
 
     def root(self, shapes: list[Shape], at: int) -> Readings:
         for shape in shapes:
@@ -159,13 +162,13 @@ class _Styled:
         reply, quote, stop = self._reply, self._style.quote, self._style.string_end
         if closing is None and not quote:
             stops = () if may_hold_stop else (stop, *self._reader.embedded.ends)
-            ends = range(at, free_text.first_end(stops, reply, at))
+            ends = range(at, first_end(stops, reply, at))
             # It most likely ends just before a marker.
             likely = [end for end in ends[-100:] if reply.startswith(stops, end)]
             yield from ((reply[at:end], end) for end in dict.fromkeys([*likely, *reversed(ends)]))
         elif reply.startswith(quote, at):
             end = at = at + len(quote)
-            while found := re.compile(self._style.closer).search(reply, end):
+            while found := re.compile(self._style.closer).search(self._with_call_end, end):
                 end = found.start()
                 if (after := self._after(quote + (closing or ""), end)) is not None:
                     yield reply[at:end], after

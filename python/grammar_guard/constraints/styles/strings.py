@@ -45,7 +45,7 @@ def raw_string(
         passing = writer.patterns.passing(shape, shape.values)
         values = [value for value in passing if not any(stop in value for stop in stops)]
         if closed is not None:
-            values = [value for value in values if not re.search(closed.closer, value + ".")]
+            values = [value for value in values if not re.search(closed.closer, value)]
         if not framed:
             return alt(*map(text, values))
         inside = alt(*(text(value) for value in values if value == value.strip("\n")))

@@ -66,9 +66,9 @@ class Style:
 
     @property
     def closer(self) -> str:
-        """A regex for where a string ends. At the end of a text, `call_end` may be left out."""
+        """A regex for the marker that ends a string, with the markup that has to follow it."""
         end, next_ = re.escape(self.string_end), map(re.escape, (self.member_start, self.call_end))
-        return rf"{end}(?=[ \t\n\r]*(?:{'|'.join(next_)}|\Z))" if self.holds_end else end
+        return rf"{end}[ \t\n\r]*(?:{'|'.join(next_)})" if self.holds_end else end
 
     @property
     def string_end(self) -> str:
