@@ -155,7 +155,14 @@ def test_pythons_words_are_values_unless_the_schema_wants_text(ask):
 
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize(
-    "text", ["a</parameter>b", "</parameter>", "x\n</parameter>\n<p>" * 9, "</function>\n" * 9]
+    "text",
+    [
+        "a</parameter>b",
+        "</parameter>",
+        "x\n</parameter>\n<p>" * 9,
+        "</function>\n" * 9,
+        "a\n</function>\n</tool_call> b",
+    ],
 )
 def test_a_value_may_hold_its_closing_marker(ask, text, strict):
     tools = [tool("f", strict, s=TEXT, n=NUMBER)]

@@ -111,8 +111,8 @@ class _Styled:
         for shape in shapes:
             if isinstance(shape, Object):
                 yield from self._object(shape, at, None)
-        others = [shape for shape in shapes if not isinstance(shape, Object)]
-        yield from self._value(others, "", at, None)
+        if others := [shape for shape in shapes if not isinstance(shape, Object)]:
+            yield from self._value(others, "", at, None)
 
     def _value(self, shapes: list[Shape], label: str, at: int, closing: str | None) -> Readings:
         """`label` is the text of `{type}`. The root has none, and no closing."""
