@@ -174,12 +174,15 @@ def test_a_call_that_the_token_limit_cuts_is_incomplete(server, parser, stream):
 
 
 def test_plain_auto_is_served_where_its_grammar_is_refused(server):
-    names = [f"t{number}" + "x" * 40 for number in range(3)]
-    odd = {"type": "object", "properties": {"n": {"type": "integer"}}, "x-grammar-guard": 1}
-    functions = [{"name": name, "parameters": odd} for name in names]
-    with parsers(server, "qwen3_coder", reasoning=False):
-        received = ask(server, xml_call(names[1], n=1), request(CHAT, functions))
-    assert [name for name, _ in received.calls] == [names[1]], received
+    """In this family no mask ties an undeclared key to its closing tag, so `mask_only` refuses."""
+    writes = ']<]minimax[>[<tool_call>\n]<]minimax[>[<invoke name="other">'
+    body = request(CHAT, [function("loose", False)]) | {"x-grammar-guard": {"mask_only": True}}
+    with parsers(server, "minimax-m3"):
+        plain, asked = (
+            ask(server, writes, body | more) for more in ({}, {"parallel_tool_calls": False})
+        )
+    assert asked.status == 400 and "mask_only is on" in asked.error, asked
+    assert (plain.finish, plain.content) == ("stop", writes), plain
 
 
 @both_ways

@@ -15,7 +15,7 @@ from grammar_guard.api.tools import schemas, workers
 from grammar_guard.api.tools.contract import Contract
 from grammar_guard.api.tools.reading import Reading, StockReading, TokenReading
 from grammar_guard.api.turn import Turn, current, failure
-from grammar_guard.constraints.options import options_in
+from grammar_guard.constraints.options import KEYWORD, options_in
 from grammar_guard.constraints.places import excerpt
 from grammar_guard.errors import Cause, GuardError
 from grammar_guard.hooks import hook
@@ -94,7 +94,8 @@ async def _check(
         try:
             if is_complete and not call.is_whole:
                 raise call.fault or _broken("the reply ends inside it")
-            if call.is_prose and "quote" in options_in(contract.parameters.get(call.name)):
+            stating = [contract.parameters.get(call.name), {KEYWORD: turn.options}]
+            if call.is_prose and "quote" in options_in(stating):
                 raise _broken("it is not in the model's usual syntax, so no mask held its quotes")
             if call.is_whole and call.name in contract.strict and not call.is_decoded:
                 await workers.decode(contract.schema(call.name), "json", "".join(call.pieces))
