@@ -163,12 +163,26 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, newline):
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.regex", "a|b \n", "whitespace"),
+        ("a.gbnf", 'root ::= "e\u0301"', "NFC"),
+        ("a.jsonl", '{"json_schema": {"const": "e\u0301"}}', "NFC"),
+    ],
+)
+def test_what_cannot_be_seen_in_a_file_is_warned_of(tmp_path, name, content, said):
+    (tmp_path / name).write_text(content, "utf-8")
+    (item,) = read_items(str(tmp_path / name))
+    assert [said in warning for warning in item.warnings] == [True]
+
+
+@pytest.mark.parametrize(
     ("name", "content", "problem"),
     [
         ("a.txt", b"a", "must end in"),
         ("a.regex", b"", "empty"),
         ("a.regex", b"a\n\xe9", "line 2 is not valid utf-8"),
-        ("a.jsonl", b"{", "column 2"),
+        ("a.jsonl", b"{", "column 2; a record must end on its own line"),
         ("a.jsonl", b"[" * 100_000, "too deeply"),
         ("a.jsonl", b'{"regex": "a", "ebnf": "b"}', "exactly one"),
         ("a.jsonl", b'{"regex": 1}', "must be a string"),

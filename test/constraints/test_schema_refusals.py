@@ -24,6 +24,12 @@ def chain(length, link):
     ("schema", "cause", "message"),
     [
         ('{\n  "type": }', INVALID, "not JSON: Expecting value at line 2, column 11"),
+        ('{"enum": [1, ]}', INVALID, "comma"),
+        ("```json\n{}\n```", INVALID, "Markdown fence"),
+        ("{// why\n}", INVALID, "no comments"),
+        ("{'type': 'null'}", INVALID, "plain double quotes"),
+        ({"type": ["null", "string "]}, INVALID, 'not "string "; did you mean "string"?'),
+        ({"type": "int"}, INVALID, 'did you mean "integer"?'),
         ("[]", INVALID, "the root must be an object"),
         ('{"const": NaN}', INVALID, "const at the root must hold finite numbers"),
         ('{"maximum": 1e99999}', Cause.UNSUPPORTED, "maximum at the root"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from grammar_guard.cli.spelling import likely_name
 from grammar_guard.cli.wrappers import Found, constraint_of, is_tag, unwrapped
 from grammar_guard.constraints.forms import Constraint, Kind
 from grammar_guard.constraints.places import excerpt
+from grammar_guard.constraints.schema.source import syntax_hint
 
 _KINDS: dict[str, Kind] = {
     ".json": "json_schema",
@@ -56,14 +58,27 @@ def read_items(name: str) -> Iterator[Item]:
     if suffix == ".jsonl":
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
-                yield from _read_line(f"{name}:{number}", line.removeprefix("\ufeff"))
+                yield from _warned(
+                    _read_line(f"{name}:{number}", line.removeprefix("\ufeff")), line
+                )
     elif suffix == ".regex":  # An editor adds the last line breaks; a pattern would write `\n`.
         end = text.find("\n", len(text.rstrip()))
-        yield Item(name, Constraint("regex", text if end < 0 else text[:end]))
+        regex = text if end < 0 else text[:end]
+        is_padded = regex != regex.strip()
+        warnings = ("the whitespace at the regex's start or end is part of it",) * is_padded
+        yield from _warned([Item(name, Constraint("regex", regex), warnings=warnings)], text)
     elif suffix == ".json":
-        yield from _read_json(name, text)
+        yield from _warned(_read_json(name, text), text)
     else:
-        yield Item(name, Constraint(_KINDS[suffix], text))
+        yield from _warned([Item(name, Constraint(_KINDS[suffix], text))], text)
+
+
+def _warned(items: list[Item], text: str) -> list[Item]:
+    """A letter with a separate accent looks like the one character that a model would write."""
+    if unicodedata.is_normalized("NFC", text):
+        return items
+    warning = "some characters are not in Unicode's form NFC, and are matched as they are"
+    return [replace(item, warnings=(*item.warnings, warning)) for item in items]
 
 
 def _decode(data: bytes) -> str:
@@ -93,7 +108,9 @@ def _read_line(source: str, line: str) -> list[Item]:
         kinds = [kind for kind in get_args(Kind) if fields.get(kind) is not None]
         found: list[Found] | None = None if kinds else unwrapped(record)
     except json.JSONDecodeError as error:
-        return [Item(source, f"the line is not JSON: {error.msg} at column {error.colno}")]
+        is_cut = error.pos >= len(line.rstrip())
+        hint = "; a record must end on its own line" if is_cut else syntax_hint(error)
+        return [Item(source, f"the line is not JSON: {error.msg} at column {error.colno}{hint}")]
     except (ValueError, RecursionError):
         return [Item(source, "the line is nested too deeply, or holds too long a number")]
     if len(kinds) == 1:

@@ -15,6 +15,8 @@ from grammar_guard.constraints.options import (
     check_spelling,
     stated_options,
 )
+from grammar_guard.constraints.places import excerpt
+from grammar_guard.constraints.schema.likeness import closest
 from grammar_guard.constraints.schema.model import (
     COUNTS,
     DEPENDENCIES,
@@ -33,6 +35,8 @@ from grammar_guard.settings import Settings
 
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
+_OTHER_TYPES = {"int": "integer", "float": "number", "double": "number", "str": "string"}
+_OTHER_TYPES |= {"bool": "boolean", "list": "array", "dict": "object", "none": "null"}
 _LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _MAPS = {"properties", "patternProperties"}
 _REFERENCES = {"$ref": "$ref", "$dynamicRef": "$dynamicRef", "$recursiveRef": "$dynamicRef"}
@@ -193,8 +197,11 @@ class Document:
     def _read_other(self, out: dict[str, Any], name: str, value: Any, pointer: str) -> None:
         if name == "type":
             types = [str(each).lower() for each in (value if isinstance(value, list) else [value])]
-            if any(each not in TYPES for each in types):
-                refuse(name, pointer, f"must be among {', '.join(TYPES)}")
+            for each in (each for each in types if each not in TYPES):
+                likely = _OTHER_TYPES.get(each) or closest(each, TYPES)
+                hint = f'; did you mean "{likely}"?' if likely else ""
+                problem = f'must be among {", ".join(TYPES)}, not "{excerpt(each)}"{hint}'
+                refuse(name, pointer, problem)
             if types:
                 out[name] = [*dict.fromkeys(types)]
         elif name in ("enum", "const"):

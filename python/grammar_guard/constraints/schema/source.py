@@ -10,6 +10,12 @@ from grammar_guard import limits
 from grammar_guard.errors import Cause, GuardError, over_limit
 from grammar_guard.settings import Settings
 
+_SLIPS = {
+    "`": "remove the Markdown fence",
+    "/#": "JSON has no comments",
+    "'“”‘’": "JSON's strings are in plain double quotes (\")",
+}
+
 
 def load(text: str, what: str, settings: Settings) -> Any:
     """Numbers with a point or an exponent become `Decimal`s."""
@@ -20,12 +26,20 @@ def load(text: str, what: str, settings: Settings) -> Any:
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         detail = f"the {what} is not JSON: {cause} at line {error.lineno}, column {error.colno}"
-        raise GuardError(Cause.INVALID_CONSTRAINT, detail) from None
+        raise GuardError(Cause.INVALID_CONSTRAINT, detail + syntax_hint(error)) from None
     except (ValueError, ArithmeticError):
         detail = f"the {what} holds a number that is too long to read"
         raise GuardError(Cause.INVALID_CONSTRAINT, detail) from None
     except RecursionError:
         raise too_deep(what, settings) from None
+
+
+def syntax_hint(error: json.JSONDecodeError) -> str:
+    """Names a common slip, as the end of a message. It is empty for any other."""
+    before, found = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 1]
+    if found in ("]", "}") and before.endswith(","):
+        return "; JSON has no comma after the last item"
+    return next((f"; {hint}" for starts, hint in _SLIPS.items() if found and found in starts), "")
 
 
 def too_deep(what: str, settings: Settings) -> GuardError:
