@@ -94,8 +94,15 @@ def warnings(constraint, kind="json_schema"):
             "/type /allOf/0/nullable /allOf/0/allOf/0",
         ),
         ({"enum": []}, "/enum"),
+        (
+            having([], a={}, b=STRING | {"pattern": "^ab$", "maxLength": 1})
+            | CLOSED
+            | {"minProperties": 2},
+            "/minProperties /additionalProperties /properties/b/type /properties/b/pattern "
+            "/properties/b/maxLength",
+        ),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_the_rules_that_conflict_are_named_and_no_others(schema, named):
     assert pointers(why(schema, compile_seconds=600)) == set(named.split())

@@ -123,3 +123,10 @@ def test_a_compile_that_failed_on_a_later_stage_is_tried_again(server):
         assert "[limit in regex]" in generate(server, params).error
         for _ in range(2):
             assert_valid(generate(server, params), params)
+
+
+def test_a_schema_with_no_value_is_refused_with_its_reasons(server):
+    schema = {"type": "object", "properties": {"name": {}}, "required": ["nmae"]}
+    reply = generate(server, {"json_schema": json.dumps(schema | {"additionalProperties": False})})
+    assert reply.status == 400 and "[unsatisfiable" in reply.error
+    assert "/required/0 (did you mean" in reply.error and "/additionalProperties" in reply.error

@@ -24,7 +24,6 @@ _OPENED = (IN_PLACE | NESTED) - _WHOLE
 _ONLY_HOLD = _OPENED - _REFERENCES - {"oneOf", "contains"}
 """These reject nothing by themselves."""
 _BY_KEY = {"required", "dependentRequired"}
-_OTHERS = "additionalProperties"
 _ANY = Schema("", {}, flat=True)
 
 
@@ -88,8 +87,11 @@ class Weakening:
                     schema.pointer, {}, schema.flat, schema.origin, options, schema.states_options
                 )
                 pending += self._holders.get(schema, ())
+        counts_keys = self._evaluates or any("minProperties" in each for each in kept.values())
         for schema, copy in copies.items():
             copy.keywords = self._keywords(schema.keywords, kept.get(schema, {}), copies)
+            if not counts_keys:
+                _drop_free_keys(copy.keywords)
         return tuple(copies[schema] for schema in self._term)
 
     def _keywords(
@@ -123,12 +125,14 @@ class Weakening:
                 given["contains"] if "maxContains" in kept else copied(given["contains"])
             )
             out |= {} if "contains" in kept else {"minContains": 0}
-        if "properties" in out and not self._evaluates and out.get(_OTHERS, _ANY) is _ANY:
-            # Most of a wide object's keys have no rule left, and each would cost time.
-            needed = {key: each for key, each in out["properties"].items() if each is not _ANY}
-            if len(needed) < len(out["properties"]):
-                out |= {"properties": needed, _OTHERS: _ANY}
         return out
+
+
+def _drop_free_keys(keywords: dict[str, Any]) -> None:
+    """Most of a wide object's keys have no rule left, and each would cost time."""
+    if "properties" in keywords and keywords.setdefault("additionalProperties", _ANY) is _ANY:
+        properties = keywords["properties"].items()
+        keywords["properties"] = {key: each for key, each in properties if each is not _ANY}
 
 
 def _rules_of(schema: Schema) -> Iterator[Rule]:
