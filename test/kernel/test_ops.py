@@ -2,6 +2,8 @@
 
 import math
 import os
+import platform
+from pathlib import Path
 
 import pytest
 import torch
@@ -323,6 +325,16 @@ def test_each_device_names_its_kernel():
     assert (supports("meta"), kernel_name(torch.device("meta"))) == (False, "torch")
     # A meta tensor has no values, so this also shows that the fallback never waits for them.
     assert screen_logits(torch.ones(2, 3, device="meta")).shape == (2,)
+
+
+@pytest.mark.skipif(not library.is_built(), reason="the C++ library is not built")
+def test_the_cpu_kernel_is_the_widest_that_linux_reports():
+    is_x86 = platform.machine() == "x86_64"
+    flags = set(Path("/proc/cpuinfo").read_text().split()) if is_x86 else set()
+    widest = "avx2" if flags >= {"avx2", "fma"} else "portable"
+    if flags >= {"avx2", "fma", "avx512f", "avx512bw"}:
+        widest = "avx512"
+    assert kernel_name("cpu") == f"cpu-{widest}"
 
 
 @pytest.mark.parametrize("width", [1, 33, 1000, 8209])

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <immintrin.h>
 #define AVX2 __attribute__((target("avx2")))
 #define AVX512 __attribute__((target("avx512f,avx512bw")))
@@ -28,6 +29,10 @@ template <typename Bits>
     __builtin_prefetch(logits + (masked != 0) * (32 * kAhead + line * kPerLine));
   }
 }
+
+// Clang turns a load, a blend and a store into AVX2's masked store, which takes AMD's CPUs up to
+// three times as long. This goes before the store, and costs no instruction.
+[[gnu::always_inline]] inline void KeepStoreWhole() { asm volatile("" ::: "memory"); }
 
 // The Mask* routines take whole words of 32 logits. An all-allowed word's logits are never
 // touched, and an all-masked word's are never read.
@@ -91,6 +96,7 @@ template <int kBytes, typename Bits>
       if (word == kAllAllowed) continue;
       const Bits part = word >> i;
       values = (bit_of_lane & part) != 0 ? values : fills;
+      KeepStoreWhole();
       std::memcpy(logits + i, &values, kBytes);
     }
   }
@@ -131,7 +137,9 @@ AVX2 void MaskAvx2(Bits* logits, const uint32_t* mask, int64_t words, Bits fill)
     }
     for (int i = 0; i < 32 / kLanes; ++i) {
       const __m256i allowed = SpreadBits<Bits>(word >> (i * kLanes));
-      _mm256_storeu_si256(out + i, _mm256_blendv_epi8(fills, _mm256_loadu_si256(out + i), allowed));
+      const __m256i values = _mm256_blendv_epi8(fills, _mm256_loadu_si256(out + i), allowed);
+      KeepStoreWhole();
+      _mm256_storeu_si256(out + i, values);
     }
   }
 }
@@ -226,14 +234,32 @@ void MakeSafe(Row<Bits> row) {
   row.logits[0] = 0;
 }
 
+// Not `__builtin_cpu_supports`, which is always false with the runtime of the wheel's compiler.
+Simd DetectSimd() {
+#if defined(__x86_64__)
+  const auto has = [](uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; };
+  uint32_t eax, ebx, ecx, edx;
+  if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has(ecx, bit_OSXSAVE | bit_AVX | bit_FMA) ||
+      !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx)) {
+    return Simd::kPortable;
+  }
+  // The operating system also has to save the wide registers when it switches threads.
+  constexpr uint32_t kSaves256 = 0x06, kSaves512 = 0xE6;
+  uint32_t saves;
+  asm volatile("xgetbv" : "=a"(saves), "=d"(edx) : "c"(0));
+  if (has(ebx, bit_AVX2 | bit_AVX512F | bit_AVX512BW) && has(saves, kSaves512)) {
+    return Simd::kAvx512;
+  }
+  if (has(ebx, bit_AVX2) && has(saves, kSaves256)) return Simd::kAvx2;
+#endif
+  return Simd::kPortable;
+}
+
 }  // namespace
 
 Simd BestSimd() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) return Simd::kAvx512;
-  if (__builtin_cpu_supports("avx2")) return Simd::kAvx2;
-#endif
-  return Simd::kPortable;
+  static const Simd best = DetectSimd();
+  return best;
 }
 
 template <typename Bits>

@@ -6,7 +6,7 @@
 
 namespace grammar_guard {
 
-// Ordered: a CPU that has one has those before it.
+// Ordered: a CPU that has one has those before it. kAvx2 includes FMA.
 enum class Simd { kPortable, kAvx2, kAvx512 };
 
 enum Status : int32_t { kFine = 0, kEmpty = 1, kNotFinite = 2 };

@@ -129,7 +129,7 @@ template <typename... Arguments>
 Status MeasureWith([[maybe_unused]] Simd simd, Arguments&... arguments) {
 #if defined(__x86_64__)
   if (simd == Simd::kAvx512) return MeasureAvx512(arguments...);
-  if (simd == Simd::kAvx2 && __builtin_cpu_supports("fma")) return MeasureAvx2(arguments...);
+  if (simd == Simd::kAvx2) return MeasureAvx2(arguments...);
 #endif
   return Measurer<16>().Run(arguments...);
 }
