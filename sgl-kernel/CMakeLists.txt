@@ -13,9 +13,15 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cc)
 add_library(grammar_guard_kernel MODULE ${sources})
 target_include_directories(grammar_guard_kernel PRIVATE csrc)
 target_compile_features(grammar_guard_kernel PRIVATE cxx_std_17)
-target_link_libraries(grammar_guard_kernel PRIVATE tvm_ffi::header tvm_ffi::shared)
+# Not linked to libtvm_ffi, which `import tvm_ffi` has loaded for all to see. So a wheel holds no
+# second copy of it, and a build for another processor needs none.
+target_link_libraries(grammar_guard_kernel PRIVATE tvm_ffi::header)
+target_link_options(
+  grammar_guard_kernel PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
+)
 # No -march: each SIMD routine names its own instruction set, and is chosen at run time.
-target_compile_options(grammar_guard_kernel PRIVATE -Wall -Wextra)
+# `char` is unsigned on ARM by default, and the sanitizers and the fuzzer have seen it signed.
+target_compile_options(grammar_guard_kernel PRIVATE -Wall -Wextra -fsigned-char)
 set_target_properties(
   grammar_guard_kernel PROPERTIES
   PREFIX lib SUFFIX .so CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
