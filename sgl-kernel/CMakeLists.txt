@@ -18,6 +18,8 @@ target_compile_features(grammar_guard_kernel PRIVATE cxx_std_17)
 target_link_libraries(grammar_guard_kernel PRIVATE tvm_ffi::header)
 target_link_options(
   grammar_guard_kernel PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
+  # Never unloaded: Zig's build would leave its destructors to be called at exit, and crash there.
+  "LINKER:-z,nodelete"
 )
 # No -march: each SIMD routine names its own instruction set, and is chosen at run time.
 # `char` is unsigned on ARM by default, and the sanitizers and the fuzzer have seen it signed.
