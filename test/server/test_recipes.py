@@ -3,7 +3,6 @@
 import ast
 import json
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -42,7 +41,7 @@ def run_confined(python, program, port):
 
 @pytest.fixture
 def clients_python():
-    venv, uv = ROOT / ".venv-recipes", shutil.which(ROOT / ".tools/bin/uv") or "uv"
+    venv, uv = ROOT / ".venv-recipes", ROOT / "scripts/uv"
     pins = ROOT / "scripts/requirements/clients/recipes.txt"
     if not (venv / "bin/python").exists():
         subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, venv], check=True)
