@@ -20,7 +20,7 @@ _LONGEST_TOKEN = 32
 _ENDINGS = ('"', "}", "]", ",", "</", "<", ":", "1")
 _PARAMETER, _CALL_END = b"<parameter=", b"</parameter>\n</function>"
 
-here = SimpleNamespace(reqs=[], tokenizer=None, lengths=None, servings=[])
+here = SimpleNamespace(reqs=[], tokenizer=None, lengths=None, barrier=None, servings=[])
 
 
 @functools.cache
@@ -62,24 +62,32 @@ def preferences(script, output):
     return logits
 
 
-def steer(logits, lengths):
-    """`lengths` counts the tokens before each row's. The scheduler may not have seen the last."""
+def steer(logits, lengths, drafted=None):
+    """`lengths` counts the tokens before each row's, and `drafted` has the drafts among those."""
     width = len(lengths) // max(len(here.reqs), 1)
     for index, req in enumerate(here.reqs):
         if (script := script_in(tuple(req.origin_input_ids))) is None:
             continue
+        guard = drafted and guard_of(req)
+        known = guard.tokens if guard else req.output_ids
         for row in range(index * width, (index + 1) * width):
-            count = max(lengths[row] - len(req.origin_input_ids), 0)
-            output = list(req.output_ids[:count])
-            while len(output) < count:
+            drafts = drafted[row] if drafted else []
+            count = max(lengths[row] - len(req.origin_input_ids) - len(drafts), 0)
+            output = list(known[:count])
+            while len(output) < count:  # The scheduler has not seen the last step's.
                 guess = preferences(script, output)
                 output.append(max(guess, key=guess.get))
-            wanted = preferences(script, output)
+            wanted = preferences(script, output + drafts)
             logits[row, list(wanted)] = logits.new_tensor(list(wanted.values()))
+
+
+def guard_of(req):
+    return getattr(req.grammar, "guard", None)
 
 
 def on_run_batch(original, scheduler, batch, *args, **kwargs):
     here.reqs, here.tokenizer = list(batch.reqs), scheduler.tokenizer
+    here.barrier = getattr(scheduler.tp_worker, "sampling_barrier", None)
     return original(scheduler, batch, *args, **kwargs)
 
 
@@ -96,7 +104,12 @@ def on_forward(original, runner, batch, *args, **kwargs):
 
 
 def on_adjust(original, step, output, **kwargs):
-    steer(output.next_token_logits, here.lengths)
+    drafted = None
+    if (tree := kwargs["host_tree"]) is not None:
+        if here.barrier is not None:
+            here.barrier()
+        drafted = tree.uncommitted_output_ids([[] for _ in here.reqs])
+    steer(output.next_token_logits, here.lengths, drafted)
     return original(step, output, **kwargs)
 
 
