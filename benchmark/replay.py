@@ -1,4 +1,4 @@
-"""Makes a server with Llama 3's vocabulary write given documents, whatever its weights."""
+"""Makes a server write given documents, whatever its weights."""
 
 import json
 import random
@@ -18,7 +18,6 @@ import requests
 from documents import maskbench, own_documents
 from support import vocabularies
 from support.client import Reply, generate
-from support.models import EOS_IDS
 from support.server import Server
 
 _PLUGIN = Path(vocabularies.__file__).with_name("replaying")
@@ -34,6 +33,9 @@ class Document:
     """With the end token."""
     start: int
     """Among the tokens of all the documents."""
+
+    def new_rid(self) -> str:
+        return f"replay/{self.start}/{self.start + len(self.tokens) - 1}/{uuid.uuid4().hex}"
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,21 @@ def extraction_prompt(text: str) -> str:
     return f"{prose}\nPut this in JSON.\n"
 
 
+def flush(server: Server) -> None:
+    """The server forgets its prompts, its grammars, and what their replies chose."""
+    requests.post(f"{server.url}/flush_cache?timeout=60", timeout=90).raise_for_status()
+
+
 class Replay:
     """Start the server with `env`. Each document then counts as a first reply, once per flush."""
 
-    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, pairs: Iterable[tuple[str, str]], tokenizer: Any = None) -> None:
+        """The tokenizer is Llama 3's by default."""
+        tokenizer = tokenizer or vocabularies.load("llama3")
         self.documents: list[Document] = []
         tokens: list[int] = []
         for schema, text in pairs:
-            own = [*encode(text), EOS_IDS[-1]]
+            own = [*tokenizer.encode(text, add_special_tokens=False), tokenizer.eos_token_id]
             self.documents.append(Document(schema, text, own, len(tokens)))
             tokens += own
         self._file = tempfile.NamedTemporaryFile(suffix=".npy")  # noqa: SIM115
@@ -94,13 +103,11 @@ class Replay:
 
         def ask(document: Document) -> Reply:
             ids = encode(prompt(document.text))
-            shift, last = document.start + 1 - len(ids), document.start + len(document.tokens) - 1
             params = {"temperature": 0, "max_new_tokens": len(document.tokens)}
             params |= {"json_schema": document.schema} if constrained else {}
-            rid = f"replay/{shift}/{last}/{uuid.uuid4().hex}"
-            return generate(server, params, None, input_ids=ids, rid=rid)
+            return generate(server, params, None, input_ids=ids, rid=document.new_rid())
 
-        requests.post(f"{server.url}/flush_cache?timeout=60", timeout=90).raise_for_status()
+        flush(server)
         started = time.perf_counter()
         with ThreadPoolExecutor(at_once) as pool:
             replies = list(pool.map(ask, documents))

@@ -176,9 +176,11 @@ DRAFT_TOKENS: Final = 64
 """Nodes of one request's tree under `--speculative-algorithm GRAMMAR`."""
 DRAFT_PROMPT_TOKENS: Final = 32_768
 """Tokens at the end of a prompt that drafts may copy from."""
-DRAFT_ROWS_GPU: Final = 256
-DRAFT_ROWS_CPU: Final = 64
-"""Nodes of all the trees of one step, unless `GRAMMAR_GUARD_DRAFT_ROWS` is set."""
+DRAFT_ROWS: Final = 512
+"""Nodes of all the trees of one step, unless `GRAMMAR_GUARD_DRAFT_ROWS` is set. Each has a row of
+logits, so this bounds their memory. Below it, measured costs decide."""
+DRAFT_GRAPH_BYTES: Final = 640 << 20
+"""Attention buffers of one width's CUDA graphs. With a very long context, it lowers those rows."""
 
 # The command.
 KEPT_VOCABULARIES: Final = 8

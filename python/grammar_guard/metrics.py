@@ -66,6 +66,9 @@ class Metrics:
         self.worker_restarts = series("Counter", "worker_restarts", "Workers that died or overran.")
         self.drafts = series("Counter", "draft_tokens", "Tokens that GRAMMAR drafted.")
         self.drafts_accepted = series("Counter", "draft_tokens_accepted", "Those that were right.")
+        self.drafts_corrected = series(
+            "Counter", "draft_tokens_corrected", "A draft head's tokens that were replaced."
+        )
         self.draft_seconds = series(
             "Histogram", "draft_seconds", "Drafting one step's trees.", buckets=_SECONDS
         )

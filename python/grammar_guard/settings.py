@@ -83,7 +83,9 @@ class Settings:
     mask_cache_mb: int = 256
     """Masks and parser states kept by each scheduler. With 0, no mask is kept."""
     draft_rows: int = 0
-    """Logits rows of a GRAMMAR step, past which its trees are narrowed. 0 chooses by device."""
+    """Logits rows of a GRAMMAR step, at most. With 0, measured costs alone narrow its trees."""
+    correct_drafts: bool = False
+    """Let the grammar correct the drafts of an EAGLE or MTP head before they are verified."""
 
     # Starting.
     require_tested_sglang: bool = False

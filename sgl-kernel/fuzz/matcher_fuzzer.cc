@@ -180,8 +180,15 @@ bool Fits(Request& request) {
 void CheckDrafts(Request& request, RequestDrafter& drafter, const std::vector<int64_t>& unseen,
                  bool as_chain) {
   request.Run([&] {
-    const std::vector<Draft> drafts =
-        drafter.Drafts(unseen, request.matcher.AnsweringAutomaton(), 5, as_chain);
+    AutomatonAnswer* answer = request.matcher.AnsweringAutomaton();
+    drafter.Read(unseen, answer);
+    request.store->usage->Allow(limits::kWorkPerDraftTree);
+    int64_t tokens[] = {0, 'a', '"', kControl, kEndId}, reviews[5] = {};
+    const int64_t children[] = {1, 3, 4, 0, -1}, siblings[] = {-1, 2, 9, -1, -1};
+    drafter.Correct(answer, {tokens, children, siblings, reviews, 5});
+    Expect(tokens[0] == 0 && tokens[1] != tokens[2]);
+    request.store->usage->Allow(limits::kWorkPerDraftTree);
+    const std::vector<Draft> drafts = drafter.Drafts(answer, 5, as_chain);
     Expect(drafts.size() <= 5);
     for (size_t i = 0; i < drafts.size(); ++i) {
       Expect(drafts[i].parent >= 0 && size_t(drafts[i].parent) <= i);

@@ -11,7 +11,7 @@ from grammar_guard.constraints import read
 from grammar_guard.constraints.forms import Constraint, JsonStyle
 from grammar_guard.matcher import Engines
 from grammar_guard.settings import Settings
-from grammar_guard.step.drafts import Drafts, Running, Trees, Widths
+from grammar_guard.step.drafts import Drafts, Running, Trees
 from support import vocabularies
 from support.masks import guard_of
 
@@ -37,7 +37,7 @@ class World:
     def __init__(self, name="smollm2", chains=False):
         self.vocab, self.engines = engines_of(name)
         self.encode = functools.partial(vocabularies.load(name).encode, add_special_tokens=False)
-        self.drafts = Drafts(self.engines.store, chains)
+        self.drafts, self.chains = Drafts(self.engines.store), chains
 
     def request(self, constraint, output="", prompt="Go.\n", kind="json_schema", **settings):
         guard, settings = None, Settings(**settings)
@@ -57,10 +57,19 @@ class World:
     def paths(self, request, width=8):
         """The tokens that lead to each draft."""
         trees, paths = Trees.of_roots([request], width), [[]]
-        self.drafts.grow(trees, [request])
-        for node in range(1, trees.largest()):
+        self.chances = self.drafts.grow(trees, [request], self.chains)[0, 1:]
+        for node in np.flatnonzero(trees.parents[0] >= 0):
             paths.append([*paths[trees.parents[0, node]], int(trees.tokens[0, node])])
         return paths[1:]
+
+    def corrected(self, request, tokens, first_child=None, next_sibling=None):
+        """A head's drafts, by default a chain, and which of them were reviewed."""
+        first_child = first_child or [*range(1, len(tokens) + 1), -1]
+        blank = [0] * len(first_child)
+        parts = [[0, *tokens], first_child, next_sibling or [-1] * len(blank), blank]
+        trees = np.array(parts)[:, None].copy()
+        self.drafts.correct([request], trees)
+        return trees[0, 0, 1:].tolist(), trees[3, 0, 1:].tolist()
 
     def texts(self, request, width=8):
         spell = self.vocab.pieces.__getitem__
@@ -200,25 +209,133 @@ def test_pending_tokens_are_read_once():
 def test_a_failure_costs_one_request_its_drafts(caplog):
     world = World()
     batch = [world.request(PERSON, '{"'), world.request(PERSON, '{"')]
-    batch[0].prompt[0] = None
+    batch[0].guard.handle = 10**9
     for _ in range(2):
         trees = Trees.of_roots(batch, 4)
-        assert world.drafts.grow(trees, batch) == 3
+        world.drafts.grow(trees, batch, False)
         assert trees.parents.tolist() == [[-1, -1, -1, -1], [-1, 0, 1, 2]]
-    assert caplog.text.count("goes on without drafts") == 1
+    assert caplog.text.count("1 requests go on without drafts") == 1
 
 
 def test_unused_nodes_become_a_chain_with_no_siblings():
     trees = Trees(np.array([[[5, 6, 7, 0, 0, 0]], [[-1, 0, 0, -1, -1, -1]]]))
-    assert trees.largest() == 3
     padded = trees.padded(5)
     assert padded.parents.tolist() == [[-1, 0, 0, 2, 3]]
     above = ["".join(map(str, np.flatnonzero(row))) for row in padded.ancestry()[0]]
     assert above == ["0", "01", "02", "023", "0234"]
+    assert trees.padded(2).are_chains() and not padded.are_chains()
 
 
-def test_trees_narrow_as_the_batch_grows():
-    widths = Widths(8, 512, "cuda", rows=256)
-    assert [widths.for_batch(n) for n in (1, 32, 33, 65, 129, 512)] == [8, 8, 4, 2, 1, 1]
-    assert [widths.holding(nodes) for nodes in (1, 3, 5)] == [1, 4, 8]
-    assert Widths(8, 48, "cuda", rows=256).all == [8, 4]
+def tag(**parts):
+    return json.dumps({"type": "structural_tag", "format": parts})
+
+
+CALL = {
+    "type": "tag",
+    "begin": "<|python_tag|>",
+    "content": {"type": "json_schema", "json_schema": json.loads(record(n={"const": 1}))},
+    "end": "<|end_header_id|>",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "constraint", "start", "rest"),
+    [
+        ("structural_tag", tag(**CALL), '<|python_tag|>{"n":', " 1}<|end_header_id|>"),
+        ("regex", r"Calling:<\|python_tag\|>go", "Calling", ":<|python_tag|>go"),
+        (
+            "ebnf",
+            'root ::= "a" Token(128010) "b" Token(128007)',
+            "a",
+            "<|python_tag|>b<|end_header_id|>",
+        ),
+        (
+            "structural_tag",
+            tag(type="triggered_tags", triggers=["<|python_tag|>"], tags=[CALL]),
+            '<|python_tag|>{"n": 1}<|end_header_id|>',
+            '<|python_tag|>{"n": 1}',
+        ),
+        (None, None, "<|python_tag|>one two<|end_header_id|>, one", " two<|end_header_id|>"),
+    ],
+)
+def test_control_tokens_are_drafted(kind, constraint, start, rest):
+    world = World("llama3")
+    assert world.encode(rest) in world.paths(world.request(constraint, start, kind=kind), 32)
+
+
+def test_an_added_token_is_drafted_whole():
+    vocab = vocabularies.toy([*"</call>{}x", "</", "call", "</call>"])
+    engines = Engines(vocab, Settings())
+    plan = engines.plan(read(Constraint("regex", r"x\{\}</call>x"), JsonStyle(), Settings()))
+    guard = guard_of(engines.compile(plan).matcher, vocab, Settings())
+    guard.accept(first := vocab.spell(b"x")[0])
+    trees = Trees.of_roots(batch := [Running(1, [first], [first], [], guard)], 5)
+    Drafts(engines.store).grow(trees, batch, True)
+    assert [vocab.pieces[token] for token in trees.tokens[0, 1:]] == [b"{", b"}", b"</call>", b"x"]
+
+
+def test_chances_follow_how_often_such_drafts_were_right():
+    world, prompt = World(), "the quick brown fox jumps"
+
+    def chance_of_fox(then):
+        request = world.request(None, "the quick brown", prompt)
+        assert world.texts(request)[0] == " fox"
+        chance = world.chances[0]
+        world.write(request, world.encode(then))
+        world.paths(request)
+        return chance
+
+    misled = [chance_of_fox(" bear") for _ in range(30)]
+    assert misled[-1] < misled[0] / 3
+    assert [chance_of_fox(" fox jumps. And") for _ in range(100)][-1] > 0.6
+
+
+def test_forced_drafts_are_sure_and_an_ended_reply_has_none():
+    world = World()
+    request = world.request("alpha beta gamma", "alpha", kind="regex")
+    assert world.texts(request) == [" beta", " beta gamma"]
+    assert world.chances.tolist() == pytest.approx([1, 1, 0, 0, 0, 0, 0])
+    world.write(request, [*world.encode(" beta gamma"), *world.vocab.end_ids])
+    world.paths(request)
+    assert not world.chances.any()
+
+
+def test_a_heads_illegal_draft_is_replaced_and_ours_go_on():
+    world = World()
+    request = world.request(PERSON, '{"name": "Ann", "')
+    tokens, reviewed = world.corrected(request, world.encode("years of life"))
+    assert (tokens, reviewed) == (world.encode('age": '), [1, 1, 1])
+
+
+def test_a_heads_legal_draft_stays_where_the_grammar_is_not_sure():
+    world = World()
+    request, drafts = world.request(PERSON, '{"name": "'), world.encode("Ann Lee")
+    assert world.corrected(request, drafts)[0] == drafts
+    assert world.corrected(world.request(None, "one two one"), drafts) == (drafts, [0, 0])
+
+
+def test_a_legal_but_unusual_spelling_of_forced_text_is_replaced():
+    world = World()
+    request = world.request("alpha beta gamma", "alpha", kind="regex")
+    assert world.corrected(request, world.encode(" b"))[0] == world.encode(" beta")
+
+
+def test_in_a_heads_tree_siblings_stay_distinct():
+    world = World()
+    request, (age, x, y) = (
+        world.request(PERSON, '{"name": "Ann", "'),
+        map(world.encode, ("age", "x", "y")),
+    )
+    links = [1, -1, 3, -1], [-1, 2, -1, -1]
+    assert world.corrected(request, [*x, *age, *y], *links)[0] == x + age + world.encode('":')
+    assert world.corrected(request, [*x, *y, *y], *links)[0] == age + y + y
+
+
+def test_whether_a_draft_is_reviewed_does_not_depend_on_its_own_token():
+    world, rng = World(), random.Random(0)
+    tokens = world.encode('{"name": "Wolfgang K", "age": 31}')
+    for length in range(1, len(tokens)):
+        request = world.request(PERSON, prompt="Wolfgang Kowalczyk")
+        world.write(request, tokens[: length - 1])
+        tried = [tokens[length], *rng.sample(range(world.vocab.size), 5), -1, 10**9]
+        assert len({world.corrected(request, [tokens[length - 1], t])[1][1] for t in tried}) == 1

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from support.client import all_at_once, assert_valid, fault_id, generate
+from support.client import all_at_once, assert_valid, fault_id, generate, metric
+from support.replies import script
 
 pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2", "eagle-tp2")
 
@@ -72,3 +73,15 @@ def test_reasoning_that_ends_inside_a_draft(server, servers):
     assert reply.ids == wanted.ids
     # No draft is all digits, so the tokens that were accepted are the rest of `</think>`.
     assert len(reply.ids) - 1 - reply.meta["spec_verify_ct"] >= 2
+
+
+@pytest.mark.server("eagle", "standalone", "eagle-tp2")
+def test_the_grammar_corrects_a_head_where_that_is_turned_on(server):
+    before = metric(server, "grammar_guard_draft_tokens_corrected_total")
+    forced = "The quick brown fox jumps over the lazy dog, and then it runs away at once."
+    params = {"regex": forced.replace(".", r"\."), "temperature": 0}
+    reply = generate(server, params, script(forced))
+    corrected = metric(server, "grammar_guard_draft_tokens_corrected_total") - before
+    is_on = server.name != "eagle"
+    assert reply.text == forced and (corrected > 0) is is_on
+    assert (len(reply.ids) >= 2 * (1 + reply.meta["spec_verify_ct"])) is is_on

@@ -142,6 +142,8 @@ def named_server(name):
     env["GRAMMAR_GUARD_PRELOAD"] = str(PRELOADED)
     if name == "eagle-tp2":  # One rank then serves with the reference, and has to agree even so.
         env["FAULT_KERNEL"] = "1"
+    if name in ("eagle-tp2", "standalone"):
+        env["GRAMMAR_GUARD_CORRECT_DRAFTS"] = "on"
     if name == "eagle":  # One of SGLang's functions then differs from the tested one.
         env["FAULT_NEW_RELEASE"] = "1"
     if name == "trainer":

@@ -33,7 +33,7 @@ def overridden():
     """The methods of SGLang's classes that ours override."""
     for found in pkgutil.walk_packages(grammar_guard.__path__, "grammar_guard."):
         is_other_release = "sampling_" in found.name and ".host." in found.name
-        if is_other_release or ("draft_worker" in found.name and not release.VERIFIES_OUR_DRAFTS):
+        if is_other_release or (".host.draft_" in found.name and not release.VERIFIES_OUR_DRAFTS):
             continue
         if found.name.split(".")[1] not in ("api", "cpu", "host"):
             continue

@@ -116,6 +116,7 @@ class Attention(TorchNativeAttnBackend):
     """SGLang's backend still writes the cache, and serves encoders and cross-attention."""
 
     groups: list[Group] | None = None
+    needs_cpu_seq_lens = False  # It reads `seq_lens`, as the backends of GPUs that never wait do.
 
     def init_forward_metadata(self, forward_batch: Any) -> None:
         super().init_forward_metadata(forward_batch)

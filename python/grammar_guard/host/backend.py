@@ -76,6 +76,7 @@ class GuardBackend(MaskOperations, BaseGrammarBackend):
             self.runtime.cache.clear()
             self.runtime.compiler.engines.clear()
             self.runtime.metrics.cache_bytes.set(0)
+            self.runtime.drafter = None
 
 
 class GuardReasoner(ReasonerGrammarBackend):

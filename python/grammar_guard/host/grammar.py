@@ -107,3 +107,7 @@ class RequestGrammar(MaskOperations, BaseGrammarObject):
         self.guard.fill(vocab_mask.numpy(), idx)
         if self.guard.error is not None:
             vocab_mask[idx] = -1
+
+
+def guard_of(req: Any) -> GuardedMatcher | None:
+    return req.grammar.guard if isinstance(req.grammar, RequestGrammar) else None

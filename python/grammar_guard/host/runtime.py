@@ -15,6 +15,7 @@ from grammar_guard.sandbox.cache import GrammarCache
 from grammar_guard.sandbox.compiler import Compiler
 from grammar_guard.settings import Settings
 from grammar_guard.step.batch import MaskBuilder
+from grammar_guard.step.drafts import Drafts
 from grammar_guard.step.faults import Fault, StepFaults
 from grammar_guard.vocab import Vocabulary
 
@@ -70,6 +71,12 @@ class Runtime:
     held: list[HeldReply] = field(default_factory=list)
     updates_weights: bool = False
     """Whether the flush under way is for new weights, on which grammars do not depend."""
+    drafter: Drafts | None = None
+
+    def drafts(self) -> Drafts:
+        """Made when it is first needed, and again after a flush."""
+        self.drafter = self.drafter or Drafts(self.compiler.engines.store)
+        return self.drafter
 
     def report(self, rid: str, constraint: Constraint | None, error: GuardError) -> str:
         """Counts and logs a failed request, and returns the message for its client."""

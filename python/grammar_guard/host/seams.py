@@ -30,6 +30,7 @@ BY_PROCESS: dict[str, list[str]] = {
         *_ours("host", "manager startup agreement admission sampling finish replies"),
         *_ours("host", "sessions weight_updates"),
         release.SAMPLING_HOOKS,
+        *_ours("host", "draft_hooks draft_head" if release.VERIFIES_OUR_DRAFTS else ""),
     ],
     "sglang.srt.managers.detokenizer_manager": _ours("host", "detokenizer"),
     "sglang.srt.entrypoints.engine": [
@@ -91,7 +92,7 @@ PRIVATE_NAMES: dict[str, tuple[str, ...]] = {
 }
 """What we read, set or override without a hook, by its owner below `sglang.srt`."""
 if release.VERIFIES_OUR_DRAFTS:
-    PRIVATE_NAMES["speculative.ngram_worker:"] = ("_is_cpu", "USE_FULL_MASK")
+    PRIVATE_NAMES["speculative.ngram_worker:"] = ("USE_FULL_MASK",)
     PRIVATE_NAMES["speculative.ngram_worker:NGRAMWorker"] = (
         "_prepare_draft_tokens",
         "_prepare_for_speculative_decoding",

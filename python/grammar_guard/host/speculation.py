@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
@@ -11,9 +12,6 @@ from grammar_guard import limits
 from grammar_guard.host import release
 
 NAME = "GRAMMAR"
-
-_DRAFT_TOKENS = 8
-_RUNNING_REQUESTS = 48  # As for SGLang's own algorithms.
 
 
 class GrammarAlgorithm(CustomSpecAlgo):
@@ -38,21 +36,34 @@ class GrammarAlgorithm(CustomSpecAlgo):
     def handle_server_args(self, args: Any) -> None:
         if obstacle := _obstacle(args):
             raise ValueError(f"--speculative-algorithm {NAME} cannot run {obstacle}.")
-        if args.max_running_requests is None:
-            args.max_running_requests = _RUNNING_REQUESTS
-        if args.speculative_num_draft_tokens is None:
-            args.speculative_num_draft_tokens = _DRAFT_TOKENS
-        if args.speculative_eagle_topk == 1 or not _verifies_trees(args):
-            args.speculative_eagle_topk = 1
-            args.speculative_num_steps = args.speculative_num_draft_tokens - 1
-        else:  # SGLang reserves KV slots for their product.
-            args.speculative_eagle_topk = args.speculative_num_draft_tokens
-            args.speculative_num_steps = 1
         args.enable_mixed_chunk = False
 
 
 def register() -> None:
     SpeculativeAlgorithm.register(NAME, supports_overlap=True, spec_class=GrammarAlgorithm)(_worker)
+    if release.VERIFIES_OUR_DRAFTS:
+        from sglang.srt.arg_groups.resolution_hooks import register_resolution_hook
+
+        from grammar_guard.host import draft_shape
+
+        register_resolution_hook("handle_model_specific_adjustments")(_before(draft_shape.propose))
+        register_resolution_hook("handle_speculative_decoding")(_before(draft_shape.confirm))
+
+
+def is_chosen(args: Any) -> bool:
+    """`args` is any view of the server's flags."""
+    return (args.speculative_algorithm or "").upper() == NAME
+
+
+def _before(ours: Callable[[Any], None]) -> Callable[..., None]:
+    from sglang.srt.arg_groups.model_override_base import resolving_view
+
+    def step(server_args: Any, theirs: Callable[[Any], None]) -> None:
+        if is_chosen(resolving_view(server_args)):
+            ours(server_args)
+        theirs(server_args)
+
+    return step
 
 
 def _worker(_server_args: Any) -> type:
@@ -64,20 +75,20 @@ def _worker(_server_args: Any) -> type:
 def _obstacle(args: Any) -> str | None:
     if not release.VERIFIES_OUR_DRAFTS:
         return "on an SGLang older than 1.0"
+    from sglang.srt.runtime_context import attn_dp_enabled_of
+    from sglang.srt.utils import is_cpu, is_hip
+
     if args.grammar_backend not in (None, "xgrammar"):
         return f"with --grammar-backend {args.grammar_backend}"
-    if args.device not in ("cuda", "cpu", "xpu"):
+    if args.device == "xpu" or is_hip() or is_cpu():
+        where = "ROCm" if is_hip() else "SGLang's own CPU engine" if is_cpu() else "--device xpu"
+        return f"on {where}, where SGLang's verification would make every request greedy"
+    if args.device not in ("cuda", "cpu"):
         return f"on --device {args.device}"
     if args.speculative_draft_model_path is not None:
         return "with --speculative-draft-model-path: it needs no draft model"
-    tokens = args.speculative_num_draft_tokens
-    if tokens is not None and not 2 <= tokens <= limits.DRAFT_TOKENS:
+    if args.speculative_use_rejection_sampling:
+        return "with --speculative-use-rejection-sampling: its drafts have no distribution"
+    if not 2 <= args.speculative_num_draft_tokens <= limits.DRAFT_TOKENS:
         return f"with --speculative-num-draft-tokens outside 2 to {limits.DRAFT_TOKENS}"
-    from sglang.srt.runtime_context import attn_dp_enabled_of
-
     return "with DP attention" if attn_dp_enabled_of(args) else None
-
-
-def _verifies_trees(args: Any) -> bool:
-    """With pages of several tokens, the other attention backends can verify only a chain."""
-    return (args.page_size or 1) == 1 or args.attention_backend == "flashinfer"

@@ -1,21 +1,18 @@
-"""A tree of draft tokens for each request of a step, and how wide the trees may be.
-
-A tree's width counts its nodes. Node 0 is the request's last token, so a width of 1 has no draft.
-"""
+"""A tree of draft tokens for each request of a step: our own, or a draft head's, corrected."""
 
 from __future__ import annotations
 
+import itertools
 import logging
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from grammar_guard import limits
 from grammar_guard.request.guard import GuardedMatcher
-from grammar_guard_kernel.drafts import Drafter, RequestDrafter
+from grammar_guard_kernel.drafts import Drafter, News
 from grammar_guard_kernel.matcher import Store
 
 logger = logging.getLogger("grammar_guard")
@@ -31,6 +28,10 @@ class Running(NamedTuple):
     """The last step's tokens, if the overlap scheduler has not put them in `output` yet."""
     guard: GuardedMatcher | None
 
+    @property
+    def last_token(self) -> int:
+        return (self.pending or self.output or self.prompt)[-1]
+
 
 class Trees:
     """`tokens` and `parents` are `[requests, width]`. A parent comes before its children, and the
@@ -44,12 +45,9 @@ class Trees:
     @classmethod
     def of_roots(cls, batch: Sequence[Running], width: int) -> Trees:
         trees = cls(np.zeros((2, len(batch), width), np.int64))
-        trees.tokens[:, 0] = [(each.pending or each.output or each.prompt)[-1] for each in batch]
+        trees.tokens[:, 0] = [each.last_token for each in batch]
         trees.parents[:] = -1
         return trees
-
-    def largest(self) -> int:
-        return 1 + int((self.parents >= 0).any(axis=0).sum())
 
     def padded(self, width: int) -> Trees:
         """Unused nodes become a chain below the last. As siblings with one token, they would be
@@ -58,6 +56,10 @@ class Trees:
         trees = Trees(self.nodes[:, :, :width].copy())
         np.copyto(trees.parents, np.arange(-1, width - 1), where=trees.parents < 0)
         return trees
+
+    def are_chains(self) -> bool:
+        """Of padded trees."""
+        return bool((self.parents == np.arange(-1, self.parents.shape[1] - 1)).all())
 
     def ancestry(self) -> NDArray[np.bool_]:
         """`[request, node, other]`: whether `other` is the node or lies above it."""
@@ -68,68 +70,47 @@ class Trees:
         return above
 
 
-class Widths:
-    """The widest tree, halved for as long as a batch's trees would have more than `rows` nodes.
-
-    Up to about that many logits rows, a forward pass is bound by memory bandwidth and a draft is
-    nearly free. Past it a draft costs as much as a request's own token, and saves no time.
-    """
-
-    def __init__(self, widest: int, most_requests: int, device: str, rows: int) -> None:
-        self._rows = rows or (limits.DRAFT_ROWS_CPU if device == "cpu" else limits.DRAFT_ROWS_GPU)
-        self.all = [widest]
-        # On a GPU each width costs memory for its graphs, so only those that a batch needs exist.
-        while self.all[-1] > 1 and (device == "cpu" or self.all[-1] * most_requests > self._rows):
-            self.all.append(self.all[-1] // 2)
-
-    def for_batch(self, requests: int) -> int:
-        return next((w for w in self.all if w * requests <= self._rows), self.all[-1])
-
-    def holding(self, nodes: int) -> int:
-        return min(width for width in self.all if width >= nodes)
-
-
-@dataclass(slots=True)
-class _Followed:
-    drafter: RequestDrafter | None
-    """None once it has failed."""
-    seen: int = 0
-    """Tokens of the output that it has been given."""
-
-
 class Drafts:
-    """Keeps the text of the requests in the last batch, and of no others."""
+    """Keeps the text of the requests in the last batch, and of no others. No method raises."""
 
-    def __init__(self, store: Store, chains: bool) -> None:
-        self._drafter, self._chains = Drafter(store), chains
-        self._followed: dict[Hashable, _Followed] = {}
+    def __init__(self, store: Store) -> None:
+        self._drafter = Drafter(store)
+        self._keys = itertools.count()
+        self._seen: dict[Hashable, tuple[int, int]] = {}
+        """By request: the drafter's key for it, and the tokens of its output that it has had."""
 
-    def grow(self, trees: Trees, batch: Sequence[Running]) -> int:
-        """Adds drafts below the roots, and returns how many. It never raises."""
-        before, self._followed = self._followed, {}
-        count = 0
-        for index, request in enumerate(batch):
-            followed = before.get(request.key)
-            try:
-                if followed is None or followed.seen > len(request.output) + len(request.pending):
-                    prompt = request.prompt[-limits.DRAFT_PROMPT_TOKENS :]
-                    followed = _Followed(self._drafter.follow(prompt))
-                nodes = self._draft(followed, request, trees.tokens.shape[1])
-            except Exception as error:
-                logger.warning("Grammar Guard: a request goes on without drafts: %s", error)
-                followed = _Followed(None)
-            else:
-                trees.nodes[:, index, 1 : 1 + nodes.shape[1]] = nodes
-                count += nodes.shape[1]
-            self._followed[request.key] = followed
-        return count
+    def grow(self, trees: Trees, batch: Sequence[Running], as_chains: bool) -> NDArray[np.float32]:
+        """Adds drafts below the roots. Returns each node's chance of being accepted."""
+        chances = np.zeros(trees.tokens.shape, np.float32)
+        self._call(self._drafter.grow, batch, trees.tokens, trees.parents, chances, as_chains)
+        # Under overlap a request runs for one more step after its end.
+        chances[[each.guard is not None and each.guard.end is not None for each in batch]] = 0
+        return chances
 
-    def _draft(self, followed: _Followed, request: Running, width: int) -> NDArray[np.int32]:
-        guard, output = request.guard, request.output
-        has_ended = guard is not None and (guard.end is not None or guard.error is not None)
-        if followed.drafter is None or has_ended:
-            return np.empty((2, 0), np.int32)
-        new = [*output[followed.seen :], *request.pending[max(followed.seen - len(output), 0) :]]
-        followed.seen += len(new)
-        matcher = None if guard is None else guard.matcher
-        return followed.drafter.draft(new, matcher, width - 1, self._chains)
+    def correct(self, batch: Sequence[Running], trees: NDArray[np.int64]) -> None:
+        """`trees` is `[4, requests, width]`: tokens, first children, next siblings, and zeros.
+
+        It replaces some tokens, and writes 1 in the last part for each node that it *reviewed*,
+        that is, could have replaced. Whether it does so never depends on the node's own token.
+        """
+        self._call(self._drafter.correct, batch, *trees)
+
+    def _call(self, method: Callable[..., int], batch: Sequence[Running], *args: Any) -> None:
+        before, self._seen = self._seen, {}
+        try:
+            if failed := method([self._news(each, before.get(each.key)) for each in batch], *args):
+                logger.warning("Grammar Guard: %d requests go on without drafts", failed)
+        except Exception as error:
+            self._seen = {}
+            logger.warning("Grammar Guard: a step goes without drafts: %s", error)
+
+    def _news(self, request: Running, known: tuple[int, int] | None) -> News:
+        output, pending = request.output, request.pending
+        length = len(output) + len(pending)
+        prompt: Sequence[int] = ()
+        if known is None or known[1] > length:  # The latter has lost tokens, and starts again.
+            known, prompt = (next(self._keys), 0), request.prompt[-limits.DRAFT_PROMPT_TOKENS :]
+        key, seen = known
+        self._seen[request.key] = key, length
+        tokens = [*output[seen:], *pending[max(seen - len(output), 0) :]]
+        return News(key, -1 if request.guard is None else request.guard.handle, prompt, tokens)

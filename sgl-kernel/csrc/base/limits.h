@@ -76,6 +76,8 @@ constexpr unsigned kRehearsalTokens = kIsFuzzing ? 20 : 500;
 
 // Steps of the automaton for one request's draft tree. Past this it gets the drafts found so far.
 constexpr int64_t kWorkPerDraftTree = 20'000;
+// The same for all the trees of a step. Past this each gets only `kWorkPerRow`.
+constexpr int64_t kDraftWorkPerStep = 100'000;
 // Slots for the counts of replies' choices, and for their whitespace, over all grammars.
 constexpr int kDraftCounts = 1 << 17, kDraftLayouts = 1 << 12;
 

@@ -1,4 +1,4 @@
-// Drafts for `--speculative-algorithm GRAMMAR`.
+// Drafts for `--speculative-algorithm GRAMMAR`, and corrections of a draft head's.
 //
 // `Guesser` proposes bytes that the grammar allows, `Speller` turns them into tokens, and
 // `SearchDrafts` keeps the likeliest of those as a tree. A draft is only ever a guess, which the
@@ -9,6 +9,8 @@
 #include <optional>
 #include <vector>
 
+#include "drafts/calibration.h"
+#include "drafts/correction.h"
 #include "drafts/search.h"
 #include "matcher/automaton_answer.h"
 
@@ -21,25 +23,38 @@ struct Drafter {
   const std::shared_ptr<Store> store;
   const Speller speller;
   Habits habits;
+  Calibration with_grammar, without_grammar;
 };
 
+// Call its methods as a matcher's are called. `answer` is null unless the automaton decides the
+// next token, and it does not move. The last two search within the store's allowance of work.
 class RequestDrafter {
  public:
   RequestDrafter(std::shared_ptr<Drafter> drafter, const std::vector<int64_t>& prompt);
 
-  // `tokens` is the output since the last call. The answer, if it is under way, holds them already;
-  // it does not move. Call it as a matcher's methods are called.
-  std::vector<Draft> Drafts(const std::vector<int64_t>& tokens, AutomatonAnswer* answer, int count,
-                            bool as_chain);
+  // `tokens` is the output since the last call, which the answer holds already.
+  void Read(const std::vector<int64_t>& tokens, AutomatonAnswer* answer);
+  std::vector<Draft> Drafts(AutomatonAnswer* answer, int count, bool as_chain);
+  void Correct(AutomatonAnswer* answer, HeadTree tree);
 
  private:
-  void Meet(const Grammar& grammar);
+  // An earlier tree, which the output is compared with until it leaves it. The tree need not have
+  // been verified, so the chances stay calibrated while steps are narrow.
+  struct Trial {
+    std::vector<Draft> drafts;
+    std::vector<bool> is_right;
+    Calibration* calibration;
+    int32_t node = 0;
+  };
+
+  Guesser GuesserFor(AutomatonAnswer* answer);
+  void Judge(int64_t token);
 
   const std::shared_ptr<Drafter> drafter_;
   History history_;
-  Cursor cursor_;
+  SearchStart end_;
   std::optional<uint64_t> grammar_;  // A hash of its table.
-  size_t last_sizes_[2] = {};        // Of the last two tokens.
+  std::optional<Trial> trial_;
 };
 
 }  // namespace grammar_guard

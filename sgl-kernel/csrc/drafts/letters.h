@@ -6,9 +6,6 @@
 
 namespace grammar_guard {
 
-// Stands for a token that is not text. No UTF-8 has this byte.
-constexpr std::string_view kNotText = "\xff";
-
 // Every byte of a character outside ASCII counts as a letter.
 inline bool IsLetter(uint8_t byte) {
   return (byte >= 0x80 && byte != 0xFF) || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z');

@@ -14,6 +14,9 @@ constexpr float kEndAtBlank = 0.1, kEndAtInnerMark = 0.05, kEndAtMark = 0.8;
 constexpr float kNewToken = 0.9;
 // That a model splits text otherwise than its tokenizer does.
 constexpr float kUnusualSpelling = 0.05;
+// That a marker comes where the grammar asks for it by id or takes some text, or takes any text;
+// and that a call starts in open text right after a marker, such as the end of the last call.
+constexpr float kMarker = 0.5, kMarkerInText = 0.05, kCallAfterMarker = 0.4;
 
 // Weights, against 1 for the first literal that may come and 1 for all that is not guessed.
 // Models mostly write keys as declared and leave none out, and favour an enum's early values.
@@ -27,5 +30,10 @@ constexpr float kWorthInReplies = 4;
 // What followed the same `n` bytes before weighs kMatch * n * sqrt(n). Where those are the whole of
 // the value so far, which is then probably being copied, each adds kCopy.
 constexpr float kMatch = 0.02, kCopy = 0.8;
+constexpr float kOtherDigits = 0.4;  // What a byte that matches only by its shape counts for.
+constexpr float kSmallNumber = 0.15, kFraction = 0.4, kRoundFraction = 0.6;
+
+// Beside a draft head: the least chance of a guess that replaces an illegal draft, and any draft.
+constexpr float kBeatsIllegal = 0.2, kBeatsHead = 0.9;
 
 }  // namespace grammar_guard::priors

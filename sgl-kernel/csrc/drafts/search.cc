@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <queue>
+#include <utility>
 
-#include "drafts/letters.h"
+#include "drafts/markers.h"
 #include "drafts/priors.h"
 
 namespace grammar_guard {
@@ -37,9 +38,9 @@ class TreeSearch {
       : guesser_(guesser), speller_(speller), count_(count) {}
 
   void Run(const SearchStart& start) {
-    paths_.push_back({start.cursor, std::string(start.before), start.before.size(), 0});
+    paths_.push_back({start.cursor, start.before, start.before.size(), 0});
     guesser_.GuessAt(start.cursor, start.before, guesses_);
-    WeighByLastTokens(start.last_tokens);
+    WeighByLastTokens(start.LastTwoTokens());
     Fork(1);
     for (int left = kPathsPerDraft * count_; left > 0 && !branches_.empty(); --left) {
       DraftBranch branch = branches_.top();
@@ -60,7 +61,7 @@ class TreeSearch {
         if (as_chain ? parent == static_cast<int>(drafts.size()) : parent >= 0) best = &node;
       }
       if (!best) break;
-      drafts.push_back({best->token, nodes_[best->parent].number});
+      drafts.push_back({best->token, nodes_[best->parent].number, std::min(best->chance, 1.f)});
       best->number = drafts.size();
     }
     return drafts;
@@ -127,7 +128,8 @@ class TreeSearch {
       unknown -= guess.chance;
       if (closes(guess)) closing += guess.chance;
     }
-    closing += unknown * priors::kNewToken;
+    const bool is_whole = (!open.empty() && open[0] == kCodeStart) || guesser_.IsAtEnd(path.cursor);
+    closing += unknown * (is_whole ? 1 : priors::kNewToken);
     const int32_t closed = closing > kLeastChance ? Credit(path.node, open, chance * closing) : -1;
     for (Guess& guess : guesses_) {
       const bool is_closing = closes(guess);
@@ -164,6 +166,17 @@ class TreeSearch {
 };
 
 }  // namespace
+
+void SearchStart::Append(std::string_view token_text) {
+  before += token_text;
+  last_sizes[0] = std::exchange(last_sizes[1], token_text.size());
+  const size_t kept = std::max(History::kContext, last_sizes[0] + last_sizes[1]);
+  before.erase(0, before.size() - std::min(before.size(), kept));
+}
+
+std::string_view SearchStart::LastTwoTokens() const {
+  return std::string_view(before).substr(before.size() - last_sizes[0] - last_sizes[1]);
+}
 
 std::vector<Draft> SearchDrafts(Guesser& guesser, const Speller& speller, const SearchStart& start,
                                 int count, bool as_chain) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "drafts/letters.h"
+#include "drafts/markers.h"
 
 namespace grammar_guard {
 namespace {
@@ -13,7 +13,9 @@ constexpr size_t kLongestPiece = 48;
 }  // namespace
 
 size_t Speller::FirstPiece(std::string_view text) const {
+  if (!text.empty() && text[0] == kCodeStart) return std::min(text.size(), kCodeSize);
   text = text.substr(0, kLongestPiece);
+  text = text.substr(0, text.find(kCodeStart));
   const auto is = [&](size_t at, auto kind) { return at < text.size() && kind(text[at]); };
   const auto past = [&](size_t at, auto kind) {
     while (is(at, kind)) ++at;
@@ -32,6 +34,7 @@ size_t Speller::FirstPiece(std::string_view text) const {
 }
 
 void Speller::Spell(std::string_view piece, Spelling& out) const {
+  if (piece[0] == kCodeStart) return out.Add(MarkerAt(tokens_, piece));
   if (const int32_t whole = Find(piece); whole >= 0) return out.Add(whole);
   // Part `i` is the bytes from `starts[i]`. `joined[i]` is the token of it and the next together.
   std::array<uint8_t, kLongestPiece + 1> starts;
@@ -63,6 +66,7 @@ bool Speller::BreaksAt(std::string_view text, size_t length) const {
       at += piece;
       continue;
     }
+    if (text[at] == kCodeStart) return false;
     Spelling spelling;
     Spell(text.substr(at, piece), spelling);
     for (size_t i = 0; at < length; ++i) {
@@ -70,6 +74,16 @@ bool Speller::BreaksAt(std::string_view text, size_t length) const {
     }
   }
   return at == length;
+}
+
+int32_t Speller::AddedMarkerAt(std::string_view text) const {
+  int32_t node = 0;
+  for (const uint8_t byte : text) {
+    if ((node = tokens_.trie().Child(node, byte)) == 0) break;
+    const int32_t token = tokens_.trie().LastTokenAt(node);
+    if (IsMarker(tokens_, token)) return token;
+  }
+  return -1;
 }
 
 int32_t Speller::Find(std::string_view bytes) const {

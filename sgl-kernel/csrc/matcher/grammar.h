@@ -36,6 +36,7 @@ class Grammar : public std::enable_shared_from_this<Grammar> {
   Store& store() const { return *store_; }
   const Table& table() const { return table_; }
   bool closes() const { return closes_; }
+  const std::vector<int32_t>& spelled() const { return spelled_; }
 
   // State numbers hold until the next `Store::BeginRequest`.
   Automaton& automaton() { return Live().automaton; }

@@ -153,6 +153,13 @@ def on_diffusion_check(original, host_check, scheduler, req):
         scheduler.dllm_config = None
 
 
+def on_costs(original, costs, requests, widths):
+    """So that no test depends on the machine's load."""
+    measured = original(costs, requests, widths)
+    measured[:] = [1 + requests * (width - 1) / 250 if width else 0.9 for width in widths]
+    return measured
+
+
 def register():
     if "sglang.srt.managers.scheduler" not in sys.modules:
         return
@@ -174,6 +181,7 @@ def register():
         f"{srt}.layers.sampler.Sampler.forward": on_sampler,
         "grammar_guard.host.admission._bind": on_bind,
         "grammar_guard.step.batch.MaskBuilder.verify": on_verify_mask,
+        "grammar_guard.step.widths.Costs.relative": on_costs,
         "grammar_guard_kernel.matcher.Pool.mask_batch": on_mask_batch,
         "grammar_guard_kernel.matcher.Store.flush": on_flush,
         "grammar_guard_kernel.matcher.Matcher.answer": on_answer,
