@@ -135,7 +135,7 @@ def loads(args):
     random.Random(0).shuffle(prose)
     return {
         "JSON, 1 at once": (shown[: args.requests], 1, 128),
-        "JSON, 8 at once": (shown[: max(args.requests, 24)], 8, 128),
+        "JSON, 8 at once": (shown[: max(args.requests, 16)], 8, 128),
         "JSON, 64 at once": ([(UNSHOWN, schema) for schema in schemas[:64]], 64, 48),
         "prose, 1 at once": (prose[:3], 1, 96),
         "prose, 8 at once": (prose[:8], 8, 96),
@@ -192,7 +192,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--documents", type=int, default=60, help="for `passes` and `head`")
-    parser.add_argument("--requests", type=int, default=10, help="one at a time, for `speed`")
+    parser.add_argument("--requests", type=int, default=6, help="one at a time, for `speed`")
     parser.add_argument("--head-steps", type=int, default=3, help="drafts in the head's chain")
     parser.add_argument("--json", action="store_true", help="end with one line of JSON")
     args = parser.parse_args()

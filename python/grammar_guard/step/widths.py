@@ -20,7 +20,7 @@ _MOST_SURPRISE = 1.15
 """How far a sample may lie from a settled estimate, since a pause can make any step slow."""
 _FIRST_GUESS = 0.5
 """What a draft is taken to cost before anything is measured, as a share of a step without one."""
-_MARGIN = 1.02
+_MARGIN = 1.1
 """What drafts have to gain, so that noise does not turn them on."""
 _TRIAL_SHARE = 0.005
 """Of all time, what may be lost by trying a width that seems worse."""
@@ -114,7 +114,7 @@ class Costs:
         return self._measured_at.get((_size_of(requests), width), 0)
 
     def _medians(self, size: int) -> dict[int, float]:
-        return {width: statistics.median_low(each) for width, each in self._samples[size].items()}
+        return {width: statistics.median(each) for width, each in self._samples[size].items()}
 
     def _record(self, step: Step, seconds: float) -> None:
         last, self._last = self._last, (self._clock, step, seconds)
@@ -131,7 +131,8 @@ class Costs:
             (other.width, others, 1 / surprise),
         ):
             self._measured_at[size, width] = self._clock
-            if width == 1:
+            # Two wider estimates that corrected each other could drift together.
+            if width == 1 or RESTING < width < max(step.width, other.width):
                 continue
             samples = self._samples[size].setdefault(width, deque(maxlen=_SAMPLES))
             if len(samples) > 1:
@@ -162,7 +163,7 @@ class Chooser:
     def __init__(self, widths: Widths) -> None:
         self.costs = Costs()
         self._widths = widths
-        self._gain = 1.2
+        self._gain = 1.3
         """What drafts have lately multiplied the tokens a second by."""
         self._may_lose = 0.5
         """The time that trials may still lose, in steps."""
@@ -184,16 +185,20 @@ class Chooser:
         self._may_lose = min(self._may_lose + _TRIAL_SHARE, 1)
         self._since_rest += 1
 
-        neighbours = [best - 1] if best > 0 else []
-        if best + 1 < len(widths) and tokens[best + 1] > _MARGIN * tokens[best]:
-            neighbours.append(best + 1)
-        if neighbours:
-            trial = min(neighbours, key=lambda n: self.costs.measured_at(requests, widths[n]))
-            loss = max(costs[trial] / costs[best] - tokens[trial] / tokens[best], 0.05)
+        pays = max(gain, self._gain) >= _MARGIN
+        if pays:
+            usual, others = tokens[best] / costs[best], [best - 1] if best > 0 else []
+            if best + 1 < len(widths) and tokens[best + 1] > 1.02 * tokens[best]:
+                others.append(best + 1)
+        else:
+            usual, others = requests / resting, [max(best, 1)] if tokens[-1] > requests else []
+        if others:
+            trial = min(others, key=lambda n: self.costs.measured_at(requests, widths[n]))
+            loss = np.clip((costs[trial] - tokens[trial] / usual) / costs[best], 0.05, 1)
             if loss <= self._may_lose:
                 self._may_lose -= loss
                 return Choice(widths[trial], 0)
-        if max(gain, self._gain) < _MARGIN:
+        if not pays:
             return self._rest(_REST)
         # Drafting and waiting have a cost too, which shows only beside steps that do neither.
         period = 200 if self.costs.measured_at(requests, RESTING) else 30
