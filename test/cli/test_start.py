@@ -31,7 +31,7 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache" / "grammar-guard" / "vocabularies"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_second_run_says_the_same_with_none_of_the_slow_imports(tmp_path, cache, capsys):
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, LINES)))
     model = str(tokenizer_dir("smollm2"))
@@ -68,7 +68,7 @@ def test_a_second_run_says_the_same_with_none_of_the_slow_imports(tmp_path, cach
     assert "/properties/no/enum" in outcomes[1]["warnings"][0]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_changed_model_is_loaded_again(tmp_path, cache, capsys):
     def seen():
         model = Model(str(folder))

@@ -23,13 +23,8 @@ PACKAGE = Path(grammar_guard.__file__).parent
 PRINT_CURRENT = "import json, support.fingerprints as f; print(json.dumps(f.current()))"
 
 
-@pytest.mark.parametrize(
-    "release",
-    [
-        pytest.param("1.0.1", marks=pytest.mark.slow),
-        pytest.param("0.5.23", marks=pytest.mark.full),
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("release", ["1.0.1", "0.5.23"])
 def test_the_recorded_fingerprints_are_current(release):
     """`scripts/fingerprints` rewrites them."""
     command = [sys.executable if release == "1.0.1" else python_of(release), "-c", PRINT_CURRENT]

@@ -15,6 +15,8 @@ from grammar_guard.step.drafts import Drafts, Running
 from support.masks import guard_of
 from support.vocabularies import toy
 
+pytestmark = pytest.mark.slow
+
 VOCAB = toy("1abcdex")
 SIZE, START = VOCAB.size, 0
 ENGINES = Engines(VOCAB, Settings())

@@ -82,17 +82,23 @@ class Server:
     def generate(self, *, timeout: float = 300, **body: object) -> requests.Response:
         """Posts `body` to /generate. With `stream=True`, read the reply with `iter_lines`."""
         stream = bool(body.get("stream"))
-        return requests.post(f"{self.url}/generate", json=body, stream=stream, timeout=timeout)
+        return self._send("POST", "/generate", json=body, stream=stream, timeout=timeout)
 
     def alive(self) -> bool:
         """Whether a token can still be generated: the launcher outlives a dead scheduler."""
         try:
-            return requests.get(f"{self.url}/health_generate", timeout=60).ok
+            return self._send("GET", "/health_generate", timeout=60).ok
         except requests.RequestException:
             return False
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
+
+    def _send(self, method: str, path: str, **options: object) -> requests.Response:
+        """Servers boot on threads, where reading the environment would race with pytest's edits."""
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.request(method, self.url + path, **options)
 
     def _wait_for_health(self) -> None:
         deadline = time.monotonic() + self._boot_seconds
