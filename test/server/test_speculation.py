@@ -44,7 +44,10 @@ def test_greedy_output_is_that_of_plain_decoding(server, servers):
         assert [(r.ids, r.text, r.finish) for r in replies] == [
             (r.ids, r.text, r.finish) for r in wanted
         ]
-    constrained = replies[1:-1]
+    # GRAMMAR drafts only where that pays for the whole batch.
+    alone = [greedy(server, SPELT, MIXED.index(SPELT)) for _ in range(3)]
+    assert [reply.ids for reply in alone] == [wanted[MIXED.index(SPELT)].ids] * 3
+    constrained = [*replies[1:-1], *alone]
     accepted = sum(len(r.ids) - 1 - r.meta.get("spec_verify_ct", 0) for r in constrained)
     assert accepted >= 10
 
