@@ -186,7 +186,9 @@ void Guesser::Step(Cursor& cursor, uint8_t byte) {
 }
 
 bool Guesser::Allows(const Cursor& cursor, std::string_view text) {
-  if (text[0] != kCodeStart) return !automaton_ || automaton_->Step(cursor.state, text) != kDead;
+  if (text.empty() || text[0] != kCodeStart) {
+    return !automaton_ || automaton_->Step(cursor.state, text) != kDead;
+  }
   const int32_t marker = MarkerAt(tokens_, text);
   return marker >= 0 && (!grammar_ || grammar_->Advance(cursor.state, marker) != kDead);
 }
