@@ -250,3 +250,5 @@ CPU_ATTENTION_SLOTS: Final = 1 << 15
 """KV cache slots gathered for one attention call, unless a single request has more."""
 CPU_ONEDNN_ROWS: Final = 128
 """Rows of a product that oneDNN computes. It keeps code for each shape, and prefill has many."""
+CPU_PACKED_BYTES: Final = 1 << 30
+"""Copies of weights in oneDNN's layout, for each rank. It reads the other weights more slowly."""

@@ -11,7 +11,7 @@ import requests
 
 from support.client import fault_id, generate, metric, satisfies, stream_events
 from support.configurations import TrainerServer
-from support.models import THINK_END, tiny_llama3
+from support.models import THINK_END, tiny_llama3, tiny_retrained
 from support.vocabularies import load
 
 pytestmark = pytest.mark.server("trainer")
@@ -107,6 +107,15 @@ def test_a_weight_update_keeps_the_grammars_and_a_flush_drops_them(server):
     assert misses() == 0
     post(server, "flush_cache?timeout=30")
     assert misses() == 1
+
+
+def test_replies_follow_the_updated_weights(server):
+    replies = []
+    for model in (tiny_llama3(), tiny_retrained(), tiny_llama3()):
+        with paused(server):
+            post(server, "update_weights_from_disk", model_path=str(model))
+        replies.append(generate(server, GREEDY | {"regex": "[a-z]{9}"}, None, input_ids=PROMPT).ids)
+    assert replies[0] == replies[2] != replies[1]
 
 
 def test_a_flush_in_a_pause_passes_over_the_grammar_queue(server):

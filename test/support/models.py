@@ -67,6 +67,11 @@ def tiny_qwen3() -> Path:
     return _cached("tiny-qwen3", config | {"head_dim": _HIDDEN // 4}, _with_qk_norms)
 
 
+def tiny_retrained() -> Path:
+    """`tiny_llama3` with the opposite logits."""
+    return _cached("tiny-retrained", _CONFIG, _opposite)
+
+
 def tiny_draft() -> Path:
     """A STANDALONE draft for `tiny_llama3`: its first layer alone."""
     return _cached("tiny-draft", _CONFIG | {"num_hidden_layers": 1}, _first_layer)
@@ -135,6 +140,11 @@ def _target() -> Weights:
 def _with_qk_norms() -> Weights:
     names = (f"model.layers.{index}.self_attn.{of}_norm.weight" for index in (0, 1) for of in "qk")
     return _target() | {name: np.ones(_HIDDEN // 4, np.float32) for name in names}
+
+
+def _opposite() -> Weights:
+    weights = _target()
+    return weights | {"lm_head.weight": -weights["lm_head.weight"]}
 
 
 def _first_layer() -> Weights:

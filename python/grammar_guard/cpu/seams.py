@@ -16,6 +16,7 @@ from grammar_guard.cpu import flags, linear, prompts, sampling, slots, trees
 from grammar_guard.hooks import Hook
 
 _OPS = "sglang.kernels.ops.speculative"
+_UPDATER = "sglang.srt.managers.scheduler_components.weight_updater.SchedulerWeightUpdaterManager"
 
 
 def _instead(stand_in: Callable[..., Any]) -> Callable[..., Any]:
@@ -137,6 +138,10 @@ SCHEDULER = (
         "sglang.srt.layers.logits_processor.LogitsProcessor._compute_lm_head",
         linear.compute_lm_head,
         "The same.",
+    ),
+    *(  # Every kind of update goes through the first, which times it.
+        Hook(f"{_UPDATER}.{name}", linear.drop_packed_weights)
+        for name in ("_observe_weight_load", "end_weight_update", "check_weights")
     ),
     Hook(
         "sglang.srt.layers.sampler.sampling_from_probs_torch",

@@ -5,6 +5,7 @@ Signatures are SGLang's, so most results are written into an argument.
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,7 +51,8 @@ def gather_rows(indices: Tensor, *buffers: Tensor | None) -> tuple[Tensor | None
 
 
 def _spans(requests: Tensor, starts: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
-    lengths = (ends - starts).long()
-    shifts = starts - (lengths.cumsum(0) - lengths)
-    columns = torch.arange(int(lengths.sum())) + shifts.repeat_interleave(lengths)
-    return requests.repeat_interleave(lengths), columns
+    """In NumPy, since torch's `repeat_interleave` wakes its threads for a few numbers."""
+    lengths = (ends - starts).numpy()
+    shifts = starts.numpy() - (lengths.cumsum() - lengths)
+    columns = np.arange(lengths.sum()) + shifts.repeat(lengths)
+    return torch.from_numpy(requests.numpy().repeat(lengths)), torch.from_numpy(columns)
