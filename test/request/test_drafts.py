@@ -275,7 +275,7 @@ def test_an_added_token_is_drafted_whole():
 
 
 def test_chances_follow_how_often_such_drafts_were_right():
-    world, prompt = World(), "the quick brown fox jumps"
+    world, prompt = World(), "the quick brown fox jumps.\n"
 
     def chance_of_fox(then):
         request = world.request(None, "the quick brown", prompt)
@@ -288,6 +288,17 @@ def test_chances_follow_how_often_such_drafts_were_right():
     misled = [chance_of_fox(" bear") for _ in range(30)]
     assert misled[-1] < misled[0] / 3
     assert [chance_of_fox(" fox jumps. And") for _ in range(100)][-1] > 0.6
+
+
+def test_a_chain_that_goes_wrong_counts_as_one_mistake():
+    world, text = World(), "alpha beta gamma delta epsilon zeta eta theta"
+    for _ in range(10):
+        request = world.request(text, "alpha", kind="regex")
+        world.paths(request)
+        sure = world.chances[0]
+        world.write(request, [*world.encode(" beta gamma delta"), *world.encode(" ")])
+        world.paths(request)
+    assert sure > 0.7
 
 
 def test_forced_drafts_are_sure_and_an_ended_reply_has_none():

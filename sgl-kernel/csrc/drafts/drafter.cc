@@ -37,8 +37,17 @@ std::vector<Draft> RequestDrafter::Drafts(AutomatonAnswer* answer, int count, bo
   Guesser guesser = GuesserFor(answer);
   std::vector<Draft> drafts = SearchDrafts(guesser, drafter_->speller, end_, count, as_chain);
   Calibration& calibration = answer ? drafter_->with_grammar : drafter_->without_grammar;
-  if (!trial_) trial_ = {drafts, std::vector<bool>(drafts.size()), &calibration};
-  for (Draft& draft : drafts) draft.chance = calibration.Corrected(draft.chance);
+  // Each draft is judged where its parent was right, so a wrong chain counts as one mistake.
+  std::vector<Draft> edges = drafts;
+  for (Draft& edge : edges) {
+    if (edge.parent > 0) edge.chance /= drafts[edge.parent - 1].chance;
+  }
+  // Parents come first, so `above` has been corrected.
+  for (size_t i = 0; i < drafts.size(); ++i) {
+    const float above = drafts[i].parent > 0 ? drafts[drafts[i].parent - 1].chance : 1;
+    drafts[i].chance = above * calibration.Corrected(edges[i].chance);
+  }
+  if (!trial_) trial_ = {std::move(edges), &calibration};
   return drafts;
 }
 
@@ -59,15 +68,14 @@ Guesser RequestDrafter::GuesserFor(AutomatonAnswer* answer) {
 }
 
 void RequestDrafter::Judge(int64_t token) {
-  auto& [drafts, is_right, calibration, node] = *trial_;
-  for (size_t i = 0; i < drafts.size(); ++i) {
-    if (drafts[i].parent != node || drafts[i].token != token) continue;
-    is_right[i] = true;
-    node = i + 1;
-    return;
+  auto& [edges, calibration, node] = *trial_;
+  const int32_t parent = std::exchange(node, 0);
+  for (size_t i = 0; i < edges.size(); ++i) {
+    if (edges[i].parent != parent) continue;
+    calibration->Record(edges[i].chance, edges[i].token == token);
+    if (edges[i].token == token) node = i + 1;
   }
-  for (size_t i = 0; i < drafts.size(); ++i) calibration->Record(drafts[i].chance, is_right[i]);
-  trial_.reset();
+  if (node == 0) trial_.reset();
 }
 
 }  // namespace grammar_guard

@@ -41,8 +41,7 @@ class RequestDrafter {
   // An earlier tree, which the output is compared with until it leaves it. The tree need not have
   // been verified, so the chances stay calibrated while steps are narrow.
   struct Trial {
-    std::vector<Draft> drafts;
-    std::vector<bool> is_right;
+    std::vector<Draft> edges;  // The drafts, each with its chance given that its parent is right.
     Calibration* calibration;
     int32_t node = 0;
   };
