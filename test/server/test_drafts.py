@@ -101,7 +101,8 @@ def test_min_p_is_served(server):
 
 def test_steps_that_draft_nothing_give_the_tokens_of_plain_decoding(server, servers):
     """The random model's prose cannot be guessed, so most steps do not even try."""
-    params = {"temperature": 0, "max_new_tokens": 80, "ignore_eos": True}
+    params = {"temperature": 0, "max_new_tokens": 120, "ignore_eos": True}
+    generate(server, params, "Once:")  # What drafts gained in earlier tests takes a while to fade.
     before = metric(server, "grammar_guard_draft_seconds_count")
     ours, plain = (generate(each, params, "Once:") for each in (server, servers["overlap"]))
     assert ours.ids == plain.ids

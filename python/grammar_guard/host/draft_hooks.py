@@ -53,9 +53,10 @@ def reserve_for_each_width(original: Callable[..., float], server_args: Any) -> 
         reserved += requests * _GRAPH_MB + buffers / 2**20
     if args.disaggregation_mode == "decode":  # It has counted the widest tree for every request.
         requests = args.max_running_requests or graphs.max_bs
-        rows = max(requests * widths.all[0], widths.most_rows, 2048)
+        rows = max(requests * widths.narrowest, widths.most_rows, 2048)
         reserved -= _TOKEN_MB * max(requests * widest - rows, 0)
-    return reserved + widths.most_rows * model.vocab_size * 4 / 2**20  # The logits, in float32.
+    rows = min(widths.most_rows, sizes[-1] * widest)
+    return reserved + rows * model.vocab_size * 4 / 2**20  # The logits, in float32.
 
 
 @hook("sglang.srt.arg_groups.model_override_base.is_no_spec_infer_or_topk_one")

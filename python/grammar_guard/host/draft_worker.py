@@ -21,7 +21,7 @@ from grammar_guard.host import draft_hooks, runtime
 from grammar_guard.host.grammar import guard_of
 from grammar_guard.host.sampling import BARRIER
 from grammar_guard.step.drafts import Running, Trees
-from grammar_guard.step.widths import RESTING, Chooser, Step
+from grammar_guard.step.widths import Chooser
 
 
 class _Verifier(ngram_worker.NGRAMWorker):
@@ -38,9 +38,6 @@ class _Verifier(ngram_worker.NGRAMWorker):
         self.trees: Trees
         self.roots: torch.Tensor | None = None
         """If set, these are the trees' first tokens, which the host does not know yet."""
-
-    def insert_prompt_tails(self, batch: Any) -> None:
-        pass
 
     def clear_cache_pool(self) -> None:
         pass
@@ -78,7 +75,7 @@ class GrammarWorker(_Verifier):
         """Attention backends and CUDA graphs are made for one width, so each gets its own."""
         runner = self.model_runner
         self._widths = draft_hooks.widths_of(runner)
-        self._chooser = Chooser(self._widths)
+        self._chooser = Chooser(self._widths, on_gpu=self.device != "cpu")
         for width in self._widths.all:
             verifier = self._verifiers[width] = _Verifier(self.target_worker, width)
             verifier.alloc_memory_pool()
@@ -95,8 +92,6 @@ class GrammarWorker(_Verifier):
 
     def forward_batch_generation(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
         if not batch.forward_mode.is_decode():
-            self._rest = 0
-            self._chooser.costs.interrupt()
             return super().forward_batch_generation(batch, *args, **kwargs)
         is_resting = self._rest > 0 or self._widths.for_batch(len(batch.reqs)) == (1,)
         trees = self._undrafted(batch) if is_resting else self._drafted(batch)
@@ -115,14 +110,22 @@ class GrammarWorker(_Verifier):
         following.draft_token_num = self.draft_token_num
         return result
 
+    def insert_prompt_tails(self, batch: Any) -> None:
+        """SGLang calls it for a prefill, also for one that another server has run."""
+        self._chooser.interrupt()
+        if any(req.grammar is not None for req in batch.reqs):
+            self._rest = 0
+
     def on_verify_complete_cpu(self, accepted: list[int], batch_size: int = 0) -> None:
         if runtime.active is not None:
             runtime.active.metrics.drafts_accepted.inc(sum(accepted))
 
     def _undrafted(self, batch: Any) -> Trees:
         """It does not wait for the last step."""
-        self._rest = max(self._rest - 1, 0)
-        self._chooser.costs.begin(Step(time.perf_counter(), len(batch.reqs), RESTING))
+        if self._rest > 0:
+            self._rest -= 1
+        else:  # The batch is too large for any draft.
+            self._chooser.interrupt()
         return Trees.of_roots([_running(req, []) for req in batch.reqs], 1)
 
     def _drafted(self, batch: Any) -> Trees:
@@ -134,15 +137,14 @@ class GrammarWorker(_Verifier):
         if state is None:
             return trees.padded(widths[0])
         # One rank drafts and chooses for all, since caches and clocks differ between ranks.
-        choice = (0, 0)
+        width = rest = 0
         if state.ranks.leads:
             started = time.perf_counter()
             chances = state.drafts().grow(trees, running, as_chains=self.topk == 1)
-            choice = self._chooser.choose(chances)
-            self._chooser.costs.begin(Step(started, len(running), choice.width))
-            state.metrics.drafts.inc(np.count_nonzero(trees.parents[:, : choice.width] >= 0))
+            _, width, rest = self._chooser.choose(chances, started)
+            state.metrics.drafts.inc(np.count_nonzero(trees.parents[:, :width] >= 0))
             state.metrics.draft_seconds.observe(time.perf_counter() - started)
-        message = np.append(choice, trees.nodes)
+        message = np.append((width, rest), trees.nodes)
         state.ranks.broadcast(torch.from_numpy(message))
         width, self._rest = message[:2].tolist()
         return Trees(message[2:].reshape(trees.nodes.shape)).padded(width)

@@ -11,6 +11,8 @@ import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
 
+import numpy as np
+
 from grammar_guard.hooks import Hook, apply
 from grammar_guard_kernel.cpu import CpuKernel
 from grammar_guard_kernel.library import function
@@ -153,11 +155,15 @@ def on_diffusion_check(original, host_check, scheduler, req):
         scheduler.dllm_config = None
 
 
-def on_costs(original, costs, requests, widths):
+def on_costs(_original, costs, requests, deviates):
     """So that no test depends on the machine's load."""
-    measured = original(costs, requests, widths)
-    measured[:] = [1 + requests * (width - 1) / 250 if width else 0.9 for width in widths]
-    return measured
+    widths = np.array(costs._widths[: len(deviates)])
+    return (1 + requests * (widths - 1) / 250) * 1.085
+
+
+def on_widening(_original, _chooser, best, _bucket):
+    """So that no test depends on the batches of those before it."""
+    return best
 
 
 def register():
@@ -181,7 +187,8 @@ def register():
         f"{srt}.layers.sampler.Sampler.forward": on_sampler,
         "grammar_guard.host.admission._bind": on_bind,
         "grammar_guard.step.batch.MaskBuilder.verify": on_verify_mask,
-        "grammar_guard.step.widths.Costs.relative": on_costs,
+        "grammar_guard.step.costs.Costs.estimate": on_costs,
+        "grammar_guard.step.widths.Chooser._widen_by_one": on_widening,
         "grammar_guard_kernel.matcher.Pool.mask_batch": on_mask_batch,
         "grammar_guard_kernel.matcher.Store.flush": on_flush,
         "grammar_guard_kernel.matcher.Matcher.answer": on_answer,
