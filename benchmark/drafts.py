@@ -6,18 +6,24 @@ its function-calling ones as calls in Qwen's format.
 
 `head`: the same for MaskBench under a scripted EAGLE head, with and without the grammar's help.
 
-`speed`: tokens per second of the default model, really generating, beside no speculation.
+`speed`: tokens per second of the default model, really generating, beside no speculation. Compiling
+and prefill count.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import random
+import signal
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
 import requests
 from transformers import AutoTokenizer
 
@@ -33,6 +39,8 @@ from support.server import Server
 GRAMMAR = ["--speculative-algorithm", "GRAMMAR"]
 SHORT_SCHEMA = 1200
 """Characters. A longer one in the prompt would make `speed` a measure of prefill."""
+SIZES = (1, 8, 64)
+SLICE_SECONDS = 1
 SHOWN = "Give an example of this JSON schema: {}"
 UNSHOWN = "Give an example in JSON."
 """For the full batch, where prefill would otherwise hide what decoding costs."""
@@ -152,14 +160,14 @@ def speed(args):
         for server in (ours, plain):
             write(server, [(UNSHOWN, '{"type": "object"}')], 1, 8)
         print(f"{'tokens per second':20}GRAMMAR   none  ratio  lowest highest  a pass  same text")
+        turns = itertools.cycle([(ours, plain), (plain, ours)])
         for name, load in loads(args).items():
-            runs = [
-                {server: write(server, *load) for server in (ours, plain)[:: (-1) ** turn]}
-                for turn in range(args.runs)
-            ]
-            rates = [statistics.median(run[server][0] for run in runs) for server in (ours, plain)]
-            ratios = sorted(run[ours][0] / run[plain][0] for run in runs)
-            replies, wanted = runs[-1][ours][1], runs[-1][plain][1]
+            if load[1] not in args.at_once:
+                continue
+            runs = [in_turns(turns, *load) for _ in range(args.runs)]
+            rates = [statistics.median(run[each].rate for run in runs) for each in (ours, plain)]
+            ratios = sorted(run[ours].rate / run[plain].rate for run in runs)
+            replies, wanted = runs[-1][ours].replies, runs[-1][plain].replies
             same = sum(a.ids == b.ids for a, b in zip(replies, wanted, strict=True))
             tokens = per_pass([reply.meta for reply in replies if reply.ids])
             results[name] = ratio = statistics.median(ratios)
@@ -168,8 +176,63 @@ def speed(args):
     return results
 
 
+@dataclass
+class Run:
+    replies: list = field(default_factory=list)
+    seconds: float = 0
+
+    @property
+    def rate(self):
+        return sum(len(reply.ids) for reply in self.replies) / self.seconds
+
+
+def in_turns(turns, jobs, at_once, most_tokens):
+    """Each server's `Run`. A shared machine's speed drifts within seconds, so turns are short."""
+    servers = next(turns)
+    runs = {server: Run() for server in servers}
+    for server in servers:
+        flush(server)
+    if at_once > 1:
+        in_slices(runs, lambda server: write(server, jobs, at_once, most_tokens))
+        return runs
+    for job in jobs:
+        for server in next(turns):
+            started = time.perf_counter()
+            runs[server].replies += write(server, [job], 1, most_tokens)
+            runs[server].seconds += time.perf_counter() - started
+    return runs
+
+
+def in_slices(runs, work):
+    """One server works for a slice of time while all the other's processes are stopped.
+
+    GRAMMAR sees each stop as a slow step, which makes the costs harder for it to learn.
+    """
+    futures, waiting = {}, deque(runs)
+    with ThreadPoolExecutor(len(runs)) as pool, contextlib.ExitStack() as cleanup:
+        for server in runs:  # After an interrupt, the pool would wait for a stopped server.
+            cleanup.callback(send, server, signal.SIGCONT)
+        while waiting:
+            server, started = waiting.popleft(), time.perf_counter()
+            send(server, signal.SIGCONT)
+            if server not in futures:
+                futures[server] = pool.submit(work, server)
+            if wait([futures[server]], timeout=SLICE_SECONDS).not_done:
+                send(server, signal.SIGSTOP)
+                waiting.append(server)
+            runs[server].seconds += time.perf_counter() - started
+    for server, future in futures.items():
+        runs[server].replies = future.result()
+
+
+def send(server, number):
+    root = psutil.Process(server.pid)
+    for process in (root, *root.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 def write(server, jobs, at_once, most_tokens):
-    """Tokens per second, with compiling and prefill, and the replies."""
     tokenizer = vocabularies.load("smollm2")
 
     def ask(job):
@@ -178,11 +241,8 @@ def write(server, jobs, at_once, most_tokens):
         params = {"temperature": 0, "max_new_tokens": most_tokens, "json_schema": job[1]}
         return generate(server, params, text)
 
-    flush(server)
-    started = time.perf_counter()
     with ThreadPoolExecutor(at_once) as pool:
-        replies = list(pool.map(ask, jobs))
-    return sum(len(reply.ids) for reply in replies) / (time.perf_counter() - started), replies
+        return list(pool.map(ask, jobs))
 
 
 def main():
@@ -192,7 +252,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--documents", type=int, default=60, help="for `passes` and `head`")
-    parser.add_argument("--requests", type=int, default=6, help="one at a time, for `speed`")
+    parser.add_argument("--requests", type=int, default=16, help="one at a time, for `speed`")
+    parser.add_argument("--at-once", type=int, nargs="+", choices=SIZES, default=SIZES)
     parser.add_argument("--head-steps", type=int, default=3, help="drafts in the head's chain")
     parser.add_argument("--json", action="store_true", help="end with one line of JSON")
     args = parser.parse_args()
