@@ -5,9 +5,10 @@ import json
 import pytest
 
 from support.client import all_at_once, assert_valid, fault_id, generate, metric
+from support.configurations import CORRECTED
 from support.replies import script
 
-pytestmark = pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2", "eagle-tp2")
+pytestmark = pytest.mark.server("eagle", "ngram", "grammar-tp2", *CORRECTED)
 
 PERSON = {
     "type": "object",
@@ -35,7 +36,7 @@ def greedy(server, params, index, **body):
     return generate(server, params, f"Story number {index}:", **body)
 
 
-@pytest.mark.server("eagle", "ngram", "standalone", "grammar-tp2", "eagle-tp2", "pd-grammar")
+@pytest.mark.server("eagle", "ngram", "grammar-tp2", "pd-grammar", *CORRECTED)
 def test_greedy_output_is_that_of_plain_decoding(server, servers):
     jobs = list(enumerate(MIXED))
     wanted = all_at_once(lambda job: greedy(servers["overlap"], job[1], job[0]), jobs)
@@ -78,13 +79,13 @@ def test_reasoning_that_ends_inside_a_draft(server, servers):
     assert len(reply.ids) - 1 - reply.meta["spec_verify_ct"] >= 2
 
 
-@pytest.mark.server("eagle", "standalone", "eagle-tp2")
+@pytest.mark.server("eagle", *CORRECTED)
 def test_the_grammar_corrects_a_head_where_that_is_turned_on(server):
     before = metric(server, "grammar_guard_draft_tokens_corrected_total")
     forced = "The quick brown fox jumps over the lazy dog, and then it runs away at once."
     params = {"regex": forced.replace(".", r"\."), "temperature": 0}
     reply = generate(server, params, script(forced))
     corrected = metric(server, "grammar_guard_draft_tokens_corrected_total") - before
-    is_on = server.name != "eagle"
+    is_on = server.name in CORRECTED
     assert reply.text == forced and (corrected > 0) is is_on
     assert (len(reply.ids) >= 2 * (1 + reply.meta["spec_verify_ct"])) is is_on

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from support.client import FAULT_ENV
 from support.deployments import Pair
-from support.models import tiny_draft, tiny_eagle_draft, tiny_llama3, tiny_qwen3
+from support.models import (
+    tiny_draft,
+    tiny_eagle3_draft,
+    tiny_eagle_draft,
+    tiny_llama3,
+    tiny_mtp,
+    tiny_qwen3,
+)
 from support.server import Server, free_port
 
 ROOT = Path(__file__).parents[2]
@@ -68,6 +75,8 @@ FLAGS = {
         *speculation("STANDALONE", tiny_draft(), 3, 1, 4),
         "--disable-overlap-schedule",
     ],
+    "eagle3": lambda: speculation("EAGLE3", tiny_eagle3_draft(), 3, 3, 6),
+    "mtp": lambda: speculation("NEXTN", tiny_mtp(), 3, 1, 4),
     "eagle-tp2": lambda: [*eagle_tree(), *PARSERS, "--tp", 2],
     "dp2": lambda: [*PARSERS, *ROUTABLE, "--dp-size", 2, "--tokenizer-worker-num", 2],
     "dp-attention": lambda: [*PARSERS, "--tp", 2, "--attn-dp-size", 2],
@@ -84,6 +93,8 @@ FLAGS = {
 DEFAULT_TIER = ("overlap", "eagle", "grammar-tp2")
 """The servers of `scripts/test`. The others need `--full`."""
 TOPOLOGIES = ("eagle-tp2", "dp2", "dp-attention", "pp2", "pd", "pd-grammar")
+CORRECTED = ("standalone", "eagle3", "mtp", "eagle-tp2")
+"""The servers on which the grammar corrects a draft head."""
 IN_DETAIL = ("overlap", "eagle")
 """The servers that get each request case and each injected fault as a test of its own."""
 IN_BULK = ("grammar-tp2", "normal", "ngram", *TOPOLOGIES, "0.5.23")
@@ -131,6 +142,8 @@ def tiny_server(name, flags=(), env=None, python=sys.executable, router="smg"):
         return Pair(tiny_llama3(), [*flags, *chunks], [*flags, *backup], env, router)
     if name == "dp-attention":
         return Server(tiny_qwen3(), flags, env | _only("qwen3"))
+    if name == "mtp":
+        return Server(tiny_mtp(), flags, env | _only("mimo"))
     return Server(tiny_llama3(), flags, env, python=python)
 
 
@@ -142,7 +155,7 @@ def named_server(name):
     env["GRAMMAR_GUARD_PRELOAD"] = str(PRELOADED)
     if name == "eagle-tp2":  # One rank then serves with the reference, and has to agree even so.
         env["FAULT_KERNEL"] = "1"
-    if name in ("eagle-tp2", "standalone"):
+    if name in CORRECTED:
         env["GRAMMAR_GUARD_CORRECT_DRAFTS"] = "on"
     if name == "eagle":  # One of SGLang's functions then differs from the tested one.
         env["FAULT_NEW_RELEASE"] = "1"

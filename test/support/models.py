@@ -96,6 +96,12 @@ def tiny_eagle3_draft() -> Path:
     return _cached("tiny-eagle3-draft", config, _eagle3)
 
 
+def tiny_mtp() -> Path:
+    """`tiny_llama3` as a MiMo with the same logits, whose MTP layer approximates its first."""
+    config = _CONFIG | {"architectures": ["MiMoForCausalLM"], "model_type": "qwen2"}
+    return _cached("tiny-mtp", config | {"num_nextn_predict_layers": 1}, _with_mtp_layer)
+
+
 def without_weights(shape: str, eagle: bool = False) -> Path:
     """A Llama of one of the `SHAPES`, or its EAGLE draft, for `--load-format dummy`."""
     config = _CONFIG | dict(zip(_SIZES, SHAPES[shape], strict=True)) | {"dtype": "bfloat16"}
@@ -174,6 +180,19 @@ def _eagle3() -> Weights:
     weights["layers.0.self_attn.o_proj.weight"] = 20 * np.eye(_HIDDEN, dtype=np.float32)
     weights["layers.0.mlp.down_proj.weight"] *= 20
     return weights
+
+
+def _with_mtp_layer() -> Weights:
+    weights = _target()
+    for name in list(weights):
+        if name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight")):
+            weights[name.replace("weight", "bias")] = np.zeros(len(weights[name]), np.float32)
+    layer = {name.split(".", 3)[3]: w for name, w in weights.items() if ".layers.0." in name}
+    for of in ("token", "hidden", "final"):
+        layer[f"{of}_layernorm.weight"] = np.ones(_HIDDEN, np.float32)
+    # It drops the target's hidden state, which comes first, and passes the embedding on.
+    layer["input_proj.weight"] = np.eye(_HIDDEN, 2 * _HIDDEN, _HIDDEN, np.float32)
+    return weights | {f"model.mtp_layers.0.{name}": w for name, w in layer.items()}
 
 
 def _cached(name: str, config: dict, weights: Callable[[], Weights]) -> Path:

@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 ATTENTION = "torch_native"
-ALGORITHMS = ("EAGLE", "EAGLE3", "STANDALONE", "NGRAM", "GRAMMAR")
+ALGORITHMS = ("EAGLE", "EAGLE3", "NEXTN", "STANDALONE", "NGRAM", "GRAMMAR")
 
 _SMALL_MODEL = 10**9
 """Parameters."""
