@@ -34,7 +34,7 @@ def _started(name, server):
         return server.__enter__()
     except ServerError as error:
         # SGLang chooses its ports long before it binds them, and any connection may take one.
-        if "address already in use" not in str(error).lower():
+        if "already in use" not in str(error):  # From bind(), or from its own check.
             raise
         return _made(name).__enter__()
 
