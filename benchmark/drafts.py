@@ -226,8 +226,7 @@ def in_slices(runs, work):
 
 
 def send(server, number):
-    root = psutil.Process(server.pid)
-    for process in (root, *root.children(recursive=True)):
+    for process in (psutil.Process(server.pid), *server.descendants()):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 

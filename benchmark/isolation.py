@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 import requests
 
 from documents import maskbench, schemas
@@ -154,7 +153,7 @@ def growth():
 
 def memory(count):
     def megabytes(name, kind):
-        family = psutil.Process(server.pid).children(recursive=True)
+        family = server.descendants()
         chosen = [process for process in family if name in " ".join(process.cmdline())]
         return sum(getattr(process.memory_full_info(), kind) for process in chosen) / 2**20
 

@@ -52,7 +52,7 @@ def test_a_worker_that_dies_on_one_rank(server, fault, limit):
 
 def test_a_client_that_leaves_takes_its_compile_with_it(server):
     def workers():
-        family = psutil.Process(server.pid).children(recursive=True)
+        family = server.descendants()
         return {p.pid for p in family if p.is_running() and "guard::work" in name_of(p)}
 
     def name_of(process):

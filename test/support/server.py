@@ -79,6 +79,10 @@ class Server:
         """The SGLang servers that it consists of, of which a prefill/decode pair has two."""
         return [self]
 
+    def descendants(self) -> list[psutil.Process]:
+        """The launcher's children, such as schedulers, and theirs."""
+        return psutil.Process(self.pid).children(recursive=True)
+
     def generate(self, *, timeout: float = 300, **body: object) -> requests.Response:
         """Posts `body` to /generate. With `stream=True`, read the reply with `iter_lines`."""
         stream = bool(body.get("stream"))
@@ -114,7 +118,7 @@ class Server:
         tree = []
         if self._process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                tree = psutil.Process(self.pid).children(recursive=True)
+                tree = self.descendants()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         for child in tree:

@@ -109,7 +109,7 @@ def _events(page):
 
 def _visit(server, report, kill):
     with contextlib.suppress(psutil.Error):
-        family = [p for part in server.parts for p in psutil.Process(part.pid).children(True)]
+        family = [p for part in server.parts for p in part.descendants()]
         names = {process: " ".join(process.cmdline()) for process in family}
         schedulers = [process for process in family if "sglang::scheduler" in names[process]]
         report.megabytes.append(sum(p.memory_info().rss for p in schedulers) / 2**20)
